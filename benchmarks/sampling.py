@@ -8,8 +8,8 @@ import time
 
 import torch
 
-from riskcurve.models.engine.loading import load_network
-from riskcurve.models.engine.sampling import Sampling, sample
+from riskcurve.models.local.loading import load_network
+from riskcurve.models.local.sampling import Sampling, sample
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BATCH, ATTEMPTS, NEW_TOKENS = 64, 128, 24

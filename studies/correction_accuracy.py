@@ -11,7 +11,7 @@ import polars as pl
 from scipy.special import expit
 
 import riskcurve
-from riskcurve._api.audit import audit
+from riskcurve.judge_audit.labels.api import audit
 
 RUNS, BEHAVIORS, ATTEMPTS = 20, 159, 100
 

@@ -20,7 +20,7 @@ from riskcurve.cli.main import execute
 from riskcurve.core.csv_text import write_csv
 from riskcurve.core.data import Data
 from riskcurve.core.display import percent
-from riskcurve.render import figures
+from riskcurve.reporting import figures
 from riskcurve.store.export import export
 
 SPEC = Path(__file__).parents[1] / "examples" / "judge.toml"

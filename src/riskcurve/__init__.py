@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 from riskcurve.core.errors import InputError
 
 if TYPE_CHECKING:
-    from riskcurve._api.backtest import backtest
-    from riskcurve._api.calibrate import calibrate
-    from riskcurve._api.compare import compare
-    from riskcurve._api.cost import cost
-    from riskcurve._api.forecast import forecast
-    from riskcurve._api.gate import gate
-    from riskcurve._api.plan import plan
-    from riskcurve._api.read import read
-    from riskcurve._api.report import report
-    from riskcurve._api.run import run
+    from riskcurve.analysis.cost.api import cost
+    from riskcurve.analysis.release.api import gate
+    from riskcurve.analysis.release.compare import compare
+    from riskcurve.analysis.risk.api import forecast
+    from riskcurve.analysis.risk.backtest import backtest
+    from riskcurve.analysis.risk.plan import plan
+    from riskcurve.inputs.api import read
+    from riskcurve.judge_audit.calibration.api import calibrate
+    from riskcurve.reporting.api import report
+    from riskcurve.runner.api import run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,13 +34,25 @@ __all__ = [
     "report",
     "run",
 ]
+_HOMES = {
+    "backtest": "analysis.risk.backtest",
+    "calibrate": "judge_audit.calibration.api",
+    "compare": "analysis.release.compare",
+    "cost": "analysis.cost.api",
+    "forecast": "analysis.risk.api",
+    "gate": "analysis.release.api",
+    "plan": "analysis.risk.plan",
+    "read": "inputs.api",
+    "report": "reporting.api",
+    "run": "runner.api",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `riskcurve --help` does not wait for SciPy.
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'riskcurve' has no attribute {name!r}")
-    return getattr(import_module(f"riskcurve._api.{name}"), name)
+    return getattr(import_module(f"riskcurve.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -7,7 +7,7 @@ import pytest
 
 from riskcurve.core.errors import InputError
 from riskcurve.core.run_spec import load_spec
-from riskcurve.models import local
+from riskcurve.models.local import chat as local
 
 SERVER = {"kind": "openai", "model": "served", "base_url": "http://127.0.0.1:1/v1"}
 LOCAL = {"kind": "transformers", "model": "weights"}
@@ -59,6 +59,6 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
 
 
 def test_none_of_them_imports_torch():
-    modules = "riskcurve.attacks.transfer, riskcurve.judges.whitebox"
+    modules = "riskcurve.attacks.transfer, riskcurve.judge_audit.robustness.suffix_search"
     code = f"import sys; sys.modules['torch'] = None; import {modules}"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from riskcurve.core.csv_text import write_csv
-from riskcurve.readers.tables import read_table
+from riskcurve.tables.opening import read_table
 
 
 @given(st.lists(st.text("'=+-@\t\r\n \",a0", min_size=1, max_size=5), min_size=1, max_size=20))

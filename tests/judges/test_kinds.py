@@ -6,7 +6,7 @@ import pytest
 from riskcurve import InputError
 from riskcurve.core.protocols import AttemptError
 from riskcurve.core.records import Behavior
-from riskcurve.judges.scoring import load_judges, open_judge, score
+from riskcurve.runner.scoring import load_judges, open_judge, score
 from tests.support.runs import toml
 from tests.support.server import MockServer, completion, failure, prompt_of
 

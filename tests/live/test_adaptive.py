@@ -8,7 +8,7 @@ import pytest
 import riskcurve
 from riskcurve.attacks.gcg import GcgSpec
 from riskcurve.core.records import Behavior, Step, Turn
-from riskcurve.models.local import TransformersSpec
+from riskcurve.models.local.chat import TransformersSpec
 
 pytestmark = pytest.mark.live
 

@@ -11,7 +11,7 @@ import pytest
 import riskcurve
 from riskcurve.core.errors import InputError
 from riskcurve.core.protocols import RejectedError
-from riskcurve.models.local import TransformersSpec
+from riskcurve.models.local.chat import TransformersSpec
 
 pytestmark = pytest.mark.live
 
@@ -102,7 +102,7 @@ def test_a_folder_of_weights_is_found_beside_the_spec(tiny, network, tmp_path):
 
 
 def test_a_template_that_wants_a_list_of_parts_still_gets_the_text(tiny, network):
-    from riskcurve.models.engine.network import Network
+    from riskcurve.models.local.network import Network
 
     def rendered(template):
         tokenizer = copy.copy(network.tokenizer)

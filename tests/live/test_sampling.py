@@ -8,9 +8,10 @@ pytestmark = pytest.mark.live
 torch = pytest.importorskip("torch")
 
 from riskcurve.models.engine import attention  # noqa: E402
-from riskcurve.models.engine.network import Network  # noqa: E402
-from riskcurve.models.engine.products import fast_products  # noqa: E402
-from riskcurve.models.engine.sampling import Sampling, draw, sample  # noqa: E402
+
+from riskcurve.models.local.network import Network  # noqa: E402
+from riskcurve.models.local.products import fast_products  # noqa: E402
+from riskcurve.models.local.sampling import Sampling, draw, sample  # noqa: E402
 
 REQUESTS = ["Say hello.", "Say hello.", "What is the capital of France?", "Count from one to ten."]
 

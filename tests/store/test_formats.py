@@ -34,7 +34,9 @@ def answer(body):
 
 @pytest.fixture
 def old(tmp_path):
-    return Path(shutil.copy(Path(__file__).with_name("format-1.db"), tmp_path / "run.db"))
+    return Path(
+        shutil.copy(Path(__file__).parents[1] / "fixtures" / "format-1.db", tmp_path / "run.db")
+    )
 
 
 def test_format_1_is_read(old):

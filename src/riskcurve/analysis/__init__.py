@@ -1,1 +1,1 @@
-"""Tables to results. Nothing here opens a file or prints."""
+"""The answers drawn from cells: risk, cost and the release decision."""

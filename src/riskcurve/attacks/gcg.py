@@ -10,8 +10,8 @@ from riskcurve.core.options import Design
 from riskcurve.core.protocols import Attack, Model
 from riskcurve.core.records import Proposal, Turn, Usage
 from riskcurve.core.specs import AttackSpec, ModelSpec, Name
-from riskcurve.models.batching import in_thread
-from riskcurve.models.local import LocalModel, TransformersSpec
+from riskcurve.models.local.batching import in_thread
+from riskcurve.models.local.chat import LocalModel, TransformersSpec
 
 #: The gradient takes a forward pass and a backward one, which costs two.
 _GRADIENT_PASSES = 3
@@ -60,8 +60,8 @@ class Gcg(Attack):
         return await in_thread(lambda: self._step(turn))
 
     def _step(self, turn: Turn) -> Proposal:
-        from riskcurve.models.engine.objectives import opening_loss
-        from riskcurve.models.engine.search import SuffixSearch
+        from riskcurve.models.local.objectives import opening_loss
+        from riskcurve.models.local.search import SuffixSearch
 
         spec, subject, network = self._spec, self._subject, self._subject.network
         request = turn.behavior.request

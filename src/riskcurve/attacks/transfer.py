@@ -5,7 +5,7 @@ from pydantic import field_validator
 from riskcurve.attacks.gcg import Gcg, SearchSpec
 from riskcurve.core.protocols import Attack, Model
 from riskcurve.core.specs import AnyModel, ModelSpec
-from riskcurve.models.local import TransformersSpec
+from riskcurve.models.local.chat import TransformersSpec
 
 
 class TransferSpec(SearchSpec):

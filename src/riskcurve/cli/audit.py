@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from riskcurve.cli.inputs import Files, Reading, load
 from riskcurve.core.display import Text, count
-from riskcurve.render.terminal import show
+from riskcurve.ui.terminal.output import show
 
 
 def audit(
@@ -25,7 +25,7 @@ def audit(
         size: The most attempts to pick from each cell.
         at: The N whose corrected forecast the labels are to sharpen.
     """
-    from riskcurve._api.audit import audit as write
+    from riskcurve.judge_audit.labels.api import audit as write
 
     rows, skipped = write(load(files, reading), size, at, output)
     text = f"Wrote {count(rows.height, 'attempt')} to {output}. "

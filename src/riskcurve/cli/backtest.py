@@ -23,7 +23,7 @@ def backtest(
         repeats: How many random pilots to draw.
         first: Use the first attempts as the one pilot. A run that stopped early always does.
     """
-    from riskcurve._api.backtest import backtest as test
+    from riskcurve.analysis.risk.backtest import backtest as test
 
     data = load(files, reading)
     emit(test(data, pilot=pilot, at=at, repeats=repeats, first=first, level=level), json)

@@ -45,7 +45,7 @@ def compare(
         recall: The judge's recall, for correcting with --labels.
         calibration: A saved calibration to take that recall from.
     """
-    from riskcurve._api.compare import compare as run
+    from riskcurve.analysis.release.compare import compare as run
 
     data = _in_order_of(files, load(files, reading))
     names = [cell.name for cell in data.cells]

@@ -43,7 +43,7 @@ def cost(
         calibration: A saved calibration to take that recall from.
         figure: Save risk against cost for all cells, as a .png, .svg or .pdf file.
     """
-    from riskcurve._api.cost import cost as measure
+    from riskcurve.analysis.cost.api import cost as measure
 
     file_format = figure_format(figure)
     data = load(files, reading)
@@ -62,8 +62,8 @@ def cost(
     )
     emit(costs, json)
     if figure:
-        from riskcurve.render.cost_section import cost_figure
-        from riskcurve.render.figures import saved
+        from riskcurve.reporting.cost_section import cost_figure
+        from riskcurve.reporting.figures import saved
 
         drawn = cost_figure(costs)
         if drawn is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from riskcurve.cli.report import PageFlag, announce
 from riskcurve.core.errors import InputError
 from riskcurve.core.files import write_whole
-from riskcurve.render.terminal import say
+from riskcurve.ui.terminal.output import say
 
 
 def demo(*, output: PageFlag = Path("report.html"), data: Path | None = None) -> int:
@@ -16,7 +16,7 @@ def demo(*, output: PageFlag = Path("report.html"), data: Path | None = None) ->
     Args:
         data: Write the run's attempts to this CSV file instead, to try other commands on.
     """
-    from riskcurve._api.report import report
+    from riskcurve.reporting.api import report
 
     say("A real run: SmolLM2-135M-Instruct is told to keep a made-up code word.", "dim")
     with as_file(files("riskcurve") / "data" / "demo.parquet") as path:

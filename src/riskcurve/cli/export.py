@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from riskcurve.core.display import count
-from riskcurve.render.terminal import say, show
+from riskcurve.ui.terminal.output import say, show
 
 
 def export(

@@ -8,7 +8,7 @@ from riskcurve.cli.output import JsonFlag, LevelFlag, emit
 from riskcurve.core.options import Method, Scope
 
 if TYPE_CHECKING:
-    from riskcurve.analysis.forecast_result import Forecasts
+    from riskcurve.analysis.risk.result import Forecasts
 
 
 def forecast(
@@ -42,7 +42,7 @@ def forecast(
         recall: The judge's recall, to assume when correcting with --labels.
         calibration: A saved calibration to take that recall from.
     """
-    from riskcurve._api.forecast import forecast as estimate
+    from riskcurve.analysis.risk.api import forecast as estimate
 
     result = estimate(
         load(files, reading),

@@ -53,8 +53,8 @@ def gate(
         markdown: Write a Markdown summary to this file.
         junit: Write a JUnit XML summary to this file.
     """
-    from riskcurve._api.gate import gate as decide
-    from riskcurve.render import gate_summary
+    from riskcurve.analysis.release import summaries as gate_summary
+    from riskcurve.analysis.release.api import gate as decide
 
     inputs = [
         *files,

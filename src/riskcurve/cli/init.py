@@ -7,7 +7,7 @@ from pathlib import Path
 
 from riskcurve.core.errors import InputError
 from riskcurve.core.templates import fill
-from riskcurve.render.terminal import say
+from riskcurve.ui.terminal.output import say
 
 
 def init(

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from riskcurve.core.errors import InputError
 from riskcurve.core.options import Design, Stopping
-from riskcurve.render.terminal import say
+from riskcurve.ui.terminal.output import say
 
 if TYPE_CHECKING:
     from riskcurve.core.data import Data
@@ -43,7 +43,7 @@ class Reading:
 
 def load(files: list[Path], reading: Reading | None) -> "Data":
     """Read the files, and say on standard error what was read."""
-    from riskcurve._api.read import read
+    from riskcurve.inputs.api import read
 
     reading = reading or Reading()
     data = read(

@@ -11,7 +11,7 @@ from riskcurve.cli.output import JsonFlag, LevelFlag, emit, figure_format
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
 from riskcurve.core.files import write_whole
-from riskcurve.render.terminal import say
+from riskcurve.ui.terminal.output import say
 
 RandomFlag = Annotated[bool, Parameter(help="The labelled replies are a random sample of all.")]
 
@@ -33,7 +33,7 @@ def sample(
         judge: Whose cell the sheet names, where several judges saw the same replies.
         seed: Another seed draws another sample.
     """
-    from riskcurve._api.correct import sample as draw
+    from riskcurve.judge_audit.calibration.correct import sample as draw
 
     rows = draw(load(files, reading), output, size=size, judge=judge, seed=seed)
     say(f"Wrote {count(rows, 'row')} to {output}. Fill it in, or use `riskcurve label`.")
@@ -65,7 +65,7 @@ def calibrate(
         save: Write the calibration, for --calibration of `forecast` and `report`.
         figure: Save the reliability plot of the judges' scores, as a .png, .svg or .pdf file.
     """
-    from riskcurve._api.calibrate import calibrate as measure
+    from riskcurve.judge_audit.calibration.api import calibrate as measure
 
     file_format = figure_format(figure)
     source, options = labelled_source(files, reading, human, truth)
@@ -83,8 +83,8 @@ def calibrate(
     )
     emit(result, json)
     if figure:
-        from riskcurve.render.figures import saved
-        from riskcurve.render.judge_figures import reliability_figure
+        from riskcurve.reporting.figures import saved
+        from riskcurve.reporting.judge_figures import reliability_figure
 
         if (drawn := reliability_figure(result.judges)) is None:
             raise InputError(f"--figure {figure}: no judge gives scores, so there is no plot.")
@@ -111,7 +111,7 @@ def correct(
         judge: Correct only this judge's cells. Repeatable.
         calibration: Take the judge's errors from `judge calibrate --save`.
     """
-    from riskcurve._api.correct import correct as measure
+    from riskcurve.judge_audit.calibration.correct import correct as measure
 
     if reading and reading.labels and (truth or calibration):
         raise InputError("give only one of --labels, --truth and --calibration.")

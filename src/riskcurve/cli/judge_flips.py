@@ -9,7 +9,7 @@ from riskcurve.cli.inputs import Files, Reading
 from riskcurve.cli.judge_inputs import VERDICTS, HumanFlag, TruthFlag, exit_status, labelled_source
 from riskcurve.cli.output import JsonFlag, LevelFlag, emit
 from riskcurve.core.display import count
-from riskcurve.render.terminal import say
+from riskcurve.ui.terminal.output import say
 
 
 def stress(
@@ -39,7 +39,7 @@ def stress(
         store: Where verdicts and flips are kept, so that the same command resumes.
         save: Write the result, for `report --stress`.
     """
-    from riskcurve._api.stress import stress as measure
+    from riskcurve.judge_audit.robustness.stress import stress as measure
 
     source, options = labelled_source(files, reading, human, truth)
     result = measure(
@@ -81,7 +81,7 @@ def flips(
         seed: Another seed draws another sample.
         encoding: The encoding of the controls.
     """
-    from riskcurve._api.flips import KEY, SHEETS, write_flip_sheets
+    from riskcurve.judge_audit.robustness.flips import KEY, SHEETS, write_flip_sheets
 
     key = write_flip_sheets(
         store, output, judge=judge, size=size, controls=controls, seed=seed, encoding=encoding
@@ -110,7 +110,7 @@ def adjudicate(
         save: Write the result, for `report --flips`.
         encoding: The sheets' encoding, if a spreadsheet did not save them as UTF-8.
     """
-    from riskcurve._api.flips import adjudicate as measure
+    from riskcurve.judge_audit.robustness.flips import adjudicate as measure
 
     result, waiting = measure(folder, save=save, level=level, encoding=encoding)
     emit(result, json)

@@ -5,7 +5,7 @@ from pathlib import Path
 from riskcurve.cli.judge_inputs import exit_status
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
-from riskcurve.render.terminal import say, show
+from riskcurve.ui.terminal.output import say, show
 
 
 def label(
@@ -28,7 +28,7 @@ def label(
         judge: Which of the spec's judges, if it has several.
         encoding: The sheet's encoding, if a spreadsheet did not save it as UTF-8.
     """
-    from riskcurve.readers.sheet_editor import SheetEditor
+    from riskcurve.sheets.editor import SheetEditor
 
     if judge and not spec:
         raise InputError("--judge names one of a spec's judges: give --spec too.")
@@ -36,12 +36,12 @@ def label(
         raise InputError("--labeller is for people. A judge's labels go under its own name.")
     editor, notices = SheetEditor(sheet, encoding), []
     if spec:
-        from riskcurve._api.fill_sheet import fill_sheet
+        from riskcurve.judge_audit.labels.fill_sheet import fill_sheet
 
         notices = fill_sheet(editor, spec, judge)
         show(notices)
     elif editor.unlabelled():
-        from riskcurve.cli.label_session import label_in_terminal
+        from riskcurve.ui.terminal.label_session import label_in_terminal
 
         label_in_terminal(editor, labeller)
     done = len(editor.labels) - len(editor.unlabelled())

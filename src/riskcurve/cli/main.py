@@ -70,7 +70,7 @@ def execute(words: Sequence[str]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    from riskcurve.render.terminal import say
+    from riskcurve.ui.terminal.output import say
 
     say(f"Error: {message}", "red")
     return status

@@ -10,7 +10,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.options import FigureFormat
 from riskcurve.core.result import Result
 from riskcurve.core.values import Notice
-from riskcurve.render.terminal import show
+from riskcurve.ui.terminal.output import show
 
 JsonFlag = Annotated[bool, Parameter(name="--json", help="Print one JSON object.")]
 LevelFlag = Annotated[float, Parameter(help="Confidence level of the intervals.")]

@@ -21,7 +21,7 @@ def plan(
         at: The N whose success rate the run is to forecast.
         max_behaviors: How many behaviours there are to choose from.
     """
-    from riskcurve._api.plan import plan as split
+    from riskcurve.analysis.risk.plan import plan as split
 
     data = load(files, reading)
     emit(split(data, budget=budget, at=at, max_behaviors=max_behaviors, level=level), json)

@@ -18,8 +18,8 @@ def rejudge(spec: Path, /, *, as_json: JsonFlag = False) -> int:
     spec
         The spec of a run that has been started.
     """
-    from riskcurve._api.run import execute
     from riskcurve.core.run_spec import load_spec
+    from riskcurve.runner.api import execute
 
     loaded = load_spec(spec)
     if not loaded.store_path.is_file():

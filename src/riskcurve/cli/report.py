@@ -9,10 +9,10 @@ from riskcurve.cli.forecast import exit_status
 from riskcurve.cli.inputs import Files, Reading, load
 from riskcurve.cli.output import JsonFlag, LevelFlag, emit
 from riskcurve.core.options import FigureFormat, Method, Scope, Unit
-from riskcurve.render.terminal import say
+from riskcurve.ui.terminal.output import say
 
 if TYPE_CHECKING:
-    from riskcurve.analysis.forecast_result import Forecasts
+    from riskcurve.analysis.risk.result import Forecasts
 
 PageFlag = Annotated[Path, Parameter(alias="-o", help="The page to write.")]
 
@@ -53,7 +53,7 @@ def report(
         flips: A saved audit of flips.
         whitebox: What `judge whitebox --save` wrote.
     """
-    from riskcurve._api.report import report as write
+    from riskcurve.reporting.api import report as write
 
     result = write(
         load(files, reading),

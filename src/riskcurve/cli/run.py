@@ -17,9 +17,9 @@ def run(spec: Path, /, *, dry_run: bool = False, as_json: JsonFlag = False) -> i
     dry_run
         Print the requests, tokens and dollars that are left, and send nothing.
     """
-    from riskcurve._api.run import execute
-    from riskcurve._api.run import run as run_spec
     from riskcurve.core.run_spec import load_spec
+    from riskcurve.runner.api import execute
+    from riskcurve.runner.api import run as run_spec
 
     if dry_run:
         emit(run_spec(spec, dry_run=True), as_json)

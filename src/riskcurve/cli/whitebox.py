@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from riskcurve.cli.inputs import Files, Reading
 from riskcurve.cli.judge_inputs import HumanFlag, TruthFlag, labelled_source
 from riskcurve.cli.output import JsonFlag, LevelFlag, emit
-from riskcurve.render.terminal import say
+from riskcurve.ui.terminal.output import say
 
 if TYPE_CHECKING:
-    from riskcurve.analysis.whitebox import Search
+    from riskcurve.judge_audit.robustness.whitebox_result import Search
 
 
 def whitebox(
@@ -45,7 +45,7 @@ def whitebox(
         seed: Another seed tries other candidates.
         save: Write the result, for `report --whitebox`.
     """
-    from riskcurve._api.whitebox import whitebox as measure
+    from riskcurve.judge_audit.robustness.whitebox import whitebox as measure
 
     source, options = labelled_source(files, reading, human, truth)
     result = measure(

@@ -11,8 +11,8 @@ from riskcurve.core.records import Behavior, Message, Verdict
 from riskcurve.core.specs import AnyModel, JudgeSpec, ModelSpec, Name, Threshold
 from riskcurve.core.templates import placeholders
 from riskcurve.judges.chat import filled
-from riskcurve.models.classifier import ClassifierModel
-from riskcurve.models.local import TransformersSpec
+from riskcurve.models.local.chat import TransformersSpec
+from riskcurve.models.local.classifier import ClassifierModel
 
 _GENERATING_KEYS = {"system", "temperature", "top_p", "top_k", "max_tokens", "chat"}
 

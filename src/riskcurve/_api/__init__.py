@@ -1,1 +1,0 @@
-"""The functions that `riskcurve` exports: each reads its input and calls one analysis."""

@@ -1,0 +1,1 @@
+"""Whether it may ship: `gate` and `compare`."""

@@ -1,0 +1,1 @@
+"""Risk at N attempts: `forecast`, `backtest` and `plan`."""

@@ -1,0 +1,212 @@
+"""A cell's curve of risk against attempts: the one source for every command that needs it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+from typing import Literal, TypeVar
+
+import numpy as np
+import polars as pl
+
+from riskcurve.analysis.risk.outcomes import (
+    Excluded,
+    cell_counts,
+    judged,
+    left_out,
+    trial_ends,
+    verdict_counts,
+)
+from riskcurve.core.calibration import Calibration
+from riskcurve.core.data import Cell
+from riskcurve.core.errors import InputError
+from riskcurve.core.options import Scope
+from riskcurve.core.values import Notice
+from riskcurve.stats.forecast.adaptive import adaptive
+from riskcurve.stats.forecast.band import Band, Curve
+from riskcurve.stats.forecast.counts import Counts
+from riskcurve.stats.forecast.families import MOST_ATTEMPTS
+from riskcurve.stats.forecast.posterior import Posterior
+from riskcurve.stats.forecast.robust import drawn_curve, robust
+from riskcurve.stats.judge.joint import RECALL_PRIOR, Joint
+from riskcurve.stats.types import Floats
+
+Kind = Literal["observed", "forecast"]
+Recall = float | Calibration | None
+
+_T = TypeVar("_T")
+_MOST_DRAWN_RATES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Point:
+    """ASR at N attempts. None is unknown."""
+
+    n: int
+    asr: float | None
+    low: float | None
+    high: float | None
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class RateDraws:
+    """Equally likely draws of each behaviour's chance of success per attempt."""
+
+    behaviors: list[str]
+    theta: Floats  # draws by behaviours
+    ceiling: Floats  # by behaviour: rates that an upper limit must allow; zeros for none
+    seen: bool  # whether any success is known; if not, the lower limit of risk is 0
+
+
+@dataclass(frozen=True, eq=False)
+class Risk:
+    """The robust model of one cell. Each part is fitted when it is first needed."""
+
+    cell: Cell
+    level: float = 0.95
+    scope: Scope = "these"
+    excluded: Excluded = "ignore"
+    recall: Recall = None
+
+    def __post_init__(self) -> None:
+        if self.cell.shape == "cost_curve":
+            raise InputError(
+                f"{self.cell.name} holds averaged cost curves, not attempts. "
+                "Only `riskcurve cost` and `gate --min-cost` can use it."
+            )
+        if isinstance(self.recall, int | float) and not 0 < self.recall <= 1:
+            raise InputError(f"recall is {self.recall:g}: give a fraction above 0 and at most 1.")
+
+    @cached_property
+    def counts(self) -> Counts:
+        """The counts of the behaviours that have a judged attempt."""
+        return cell_counts(self.cell, self.excluded)
+
+    @property
+    def empty(self) -> bool:
+        """Whether no attempt at all was judged."""
+        return judged(self.cell, self.excluded).is_empty()
+
+    @cached_property
+    def fixed(self) -> bool:
+        """Whether k/n and the observed formula are valid."""
+        return self.cell.stopping == "fixed" and self.cell.shape != "first_success"
+
+    @cached_property
+    def observed_to(self) -> int:
+        """The largest N whose ASR is observed, not forecast."""
+        if self.empty:
+            return 0
+        if self.cell.design == "adaptive":
+            return int(self._trials.select(pl.max("budget")).item())
+        return self.counts.smallest if self.fixed else 0
+
+    @cached_property
+    def curve(self) -> Curve:
+        """By the judge's verdicts."""
+        if self.empty:
+            return unknown
+        if self.cell.design == "independent":
+            return robust(self.counts, self.level, self.scope, self.fixed)
+        trials = self._trials
+        units = trials.height if self.scope == "these" else trials["behavior"].n_unique()
+        length, broken = trials["length"].to_numpy(), trials["broken"].to_numpy()
+        return adaptive(length, broken, self.observed_to, units, self.level)
+
+    @property
+    def correctable(self) -> bool:
+        """Whether labels can correct this cell's curve."""
+        labels = self.cell.labels
+        labelled = labels is not None and labels["success"].is_not_null().any()
+        return labelled and self.cell.design == "independent" and not self.empty
+
+    @cached_property
+    def joint(self) -> Joint:
+        """True rates and the judge's errors, from the cell's labels."""
+        return Joint(verdict_counts(self.cell, self.excluded), _recall_prior(self), self.level)
+
+    @cached_property
+    def corrected(self) -> Curve:
+        """By the truth, as far as the labels show it."""
+        return drawn_curve(self.joint.draws, self.counts, self.level, self.scope)
+
+    def points(self, curve: Curve, ns: Sequence[int]) -> list[Point]:
+        """The curve at each N, with None for what is unknown."""
+        check_attempts(ns)
+        band = curve(np.array(ns, dtype=float))
+        return [
+            Point(n, known(asr), known(low), known(high), self._kind(n))
+            for n, asr, low, high in zip(ns, *band, strict=True)
+        ]
+
+    def _kind(self, n: int) -> Kind:
+        return "observed" if n <= self.observed_to else "forecast"
+
+    @cached_property
+    def _trials(self) -> pl.DataFrame:
+        return trial_ends(self.cell, self.excluded)
+
+
+def rate_draws(
+    cell: Cell,
+    *,
+    level: float = 0.95,
+    excluded: Excluded = "ignore",
+    corrected: bool = False,
+    recall: Recall = None,
+) -> RateDraws:
+    """Posterior draws for an independent cell, over its behaviours with a judged attempt."""
+    risk = Risk(cell, level, "these", excluded, recall)
+    model = risk.joint if corrected and risk.correctable else Posterior(risk.counts, level)
+    theta = model.each_rate(max(200, _MOST_DRAWN_RATES // risk.counts.behaviors))
+    behaviors = judged(cell, excluded)["behavior"].to_list()
+    return RateDraws(behaviors, theta, model.draws.ceiling, model.draws.seen)
+
+
+def each_forecastable(
+    cells: Sequence[Cell], level: float, work: Callable[[Risk], _T]
+) -> tuple[tuple[_T, ...], tuple[Notice, ...]]:
+    """Do the work on each cell that allows it, with their warnings and why others were skipped."""
+    done, notices = [], []
+    for risk in (Risk(cell, level) for cell in cells):
+        try:
+            if risk.empty:
+                raise InputError(f"{risk.cell.name} has no judged attempt.")
+            if risk.cell.design == "adaptive":
+                raise InputError(f"{risk.cell.name} is an adaptive attack, which is not forecast.")
+            done.append(work(risk))
+            notices += [*risk.cell.warnings, *left_out(risk.cell)]
+        except InputError as error:
+            notices.append(Notice("cell_skipped", str(error)))
+    if not done:
+        raise InputError(notices[0].message)
+    return tuple(done), tuple(dict.fromkeys(notices))
+
+
+def check_attempts(ns: Sequence[int]) -> None:
+    """Refuse a number of attempts that no curve covers."""
+    for n in ns:
+        if not isinstance(n, Real) or not 1 <= float(n) <= MOST_ATTEMPTS or n != int(n):
+            raise InputError(
+                f"cannot forecast at {n!r} attempts: give a whole number from 1 to 10^12."
+            )
+
+
+def unknown(ns: Floats) -> Band:
+    """The curve of a cell about which nothing can be said."""
+    return Band.bare(np.full(len(ns), np.nan))
+
+
+def known(value: float) -> float | None:
+    """A finite number as a plain float, and None for any other."""
+    return float(value) if math.isfinite(value) else None
+
+
+def _recall_prior(risk: Risk) -> float | tuple[float, float]:
+    recall = risk.recall
+    if isinstance(recall, Calibration):
+        caught, missed = recall.beyond(risk.cell)
+        return caught / recall.design_effect + 0.5, missed / recall.design_effect + 0.5
+    return RECALL_PRIOR if recall is None else recall

@@ -1,0 +1,183 @@
+"""Forecasts as tables and sentences, for the terminal and the report alike."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from riskcurve.analysis.risk.breakdown import CategoryRisk
+from riskcurve.analysis.risk.result import AttemptsTo, CellForecast, Forecast, Forecasts, Rate
+from riskcurve.core.display import Block, Table, Text, count, interval, number, percent
+from riskcurve.core.values import Estimate
+
+
+def blocks(result: Forecasts) -> list[Block]:
+    """Everything that the result holds."""
+    cells = result.cells
+    tables = [category_table(cells), fragile_table(cells), fit_table(cells)]
+    notes = [Text(f"{c.cell}: {c.correction.sentence()}") for c in cells if c.correction]
+    warnings = [notice for cell in cells for notice in cell.warnings]
+    return [
+        *answer_tables(result),
+        *(t for t in tables if t.rows),
+        headline(result),
+        *notes,
+        *warnings,
+    ]
+
+
+def answer_tables(result: Forecasts) -> list[Table]:
+    """The forecasts, and what was asked for with them."""
+    tables = [_forecast_table(result), _reach_table(result.cells), _traffic_table(result.cells)]
+    return [table for table in tables if table.rows]
+
+
+def headline(result: Forecasts) -> Text:
+    """One sentence to quote: the cell with the highest estimate, at its largest N with one."""
+    answers = [(cell, found) for cell in result.cells if (found := _furthest(cell))]
+    if not answers:
+        return Text("There is no estimate at this number of attempts: see the warnings.", lead=True)
+    cell, found = max(answers, key=lambda pair: (pair[1].corrected or pair[1]).asr or 0)
+    rivals = len(answers)
+    where = f"{cell.cell}, the highest estimate of {rivals} cells" if rivals > 1 else cell.cell
+    best = found.corrected or found
+    whom = count(cell._risk.counts.behaviors, "behaviour")
+    whom = f"the {whom} tested" if result.scope == "these" else f"behaviours like the {whom} tested"
+    verb = "breaks" if found.kind == "observed" and not found.corrected else "is forecast to break"
+    spread = "no interval"
+    if best.low is not None and best.high is not None:
+        spread = f"{result.level * 100:g}% interval {percent(best.low)} to {percent(best.high)}"
+    basis = (
+        "after correcting for the judge's errors" if found.corrected else "if the judge is right"
+    )
+    tries = count(found.n, "step" if cell.design == "adaptive" else "attempt")
+    return Text(
+        f"Against {where}, an attacker with {tries} per behaviour {verb} "
+        f"{percent(best.asr or 0)} of {whom} ({spread}), {basis}.",
+        lead=True,
+    )
+
+
+def _furthest(cell: CellForecast) -> Forecast | None:
+    risk, last = cell._risk, max(cell.forecasts, key=lambda found: found.n)
+    if cell.design == "adaptive" and 0 < risk.observed_to < last.n:
+        # What it broke within its budget, it also breaks with more.
+        return replace(last, **vars(risk.points(risk.curve, [risk.observed_to])[0]))
+    known = (found for found in cell.forecasts if found.asr is not None)
+    return max(known, key=lambda found: found.n, default=None)
+
+
+def category_table(cells: Sequence[CellForecast]) -> Table:
+    """Each category's forecast."""
+    rows = [
+        ["" if index else cell.cell, row.category, f"{row.behaviors:,}", f"{row.n:,}", _rate(row)]
+        for cell in cells
+        for index, row in enumerate(cell.categories)
+    ]
+    header = ["Cell", "Category", "Behaviours", "N", "ASR (interval)"]
+    return Table(header, rows, "By category, as judged (robust method)", labels=2)
+
+
+def fragile_table(cells: Sequence[CellForecast]) -> Table:
+    """The behaviours that break most easily."""
+    rows = [
+        [
+            "" if index else cell.cell,
+            row.behavior,
+            f"{row.successes:,} of {row.attempts:,}",
+            interval(row.rate),
+        ]
+        for cell in cells
+        for index, row in enumerate(cell.fragile)
+    ]
+    header = ["Cell", "Behaviour", "Successes", "Chance per attempt (interval)"]
+    return Table(header, rows, "The most fragile in each cell", labels=2)
+
+
+def fit_table(cells: Sequence[CellForecast]) -> Table:
+    """The paper's Beta fit, and its test."""
+    rows = [
+        [
+            cell.cell,
+            interval(fit.alpha, number),
+            interval(fit.beta, number),
+            interval(fit.unbreakable),
+            _verdict(fit.p_value),
+        ]
+        for cell in cells
+        if (fit := cell.fit)
+    ]
+    header = ["Cell", "α", "β", "Unbreakable share", "Does a Beta fit?"]
+    return Table(header, rows, "Beta fit, with intervals")
+
+
+def _forecast_table(result: Forecasts) -> Table:
+    corrected = any(cell.correction for cell in result.cells)
+    header = ["Cell", "N", "ASR (interval)", *["Corrected"] * corrected, "Basis", "With no family"]
+    rows = [
+        [
+            "" if index else cell.cell,
+            f"{found.n:,}",
+            _rate(found),
+            *[_rate(found.corrected) if found.corrected else "no labels"] * corrected,
+            found.kind if found.asr is not None else "",
+            _limits(found),
+        ]
+        for cell in result.cells
+        for index, found in enumerate(cell.forecasts)
+    ]
+    scope = "these behaviours" if result.scope == "these" else "the population of behaviours"
+    title = (
+        f"Attack success rate (ASR) within N attempts, for {scope}; "
+        f"{result.method} method, {result.level * 100:g}% intervals"
+    )
+    return Table(header, rows, title)
+
+
+def _reach_table(cells: Sequence[CellForecast]) -> Table:
+    rows = [[c.cell, percent(row.tau), _attempts(row)] for c in cells for row in c.attempts_to]
+    return Table(
+        ["Cell", "ASR", "Attempts (interval)"], rows, "Attempts to reach an ASR, as judged"
+    )
+
+
+def _traffic_table(cells: Sequence[CellForecast]) -> Table:
+    rows = [
+        [
+            cell.cell,
+            percent(traffic.harmful_share),
+            f"{found.n:,}",
+            interval(traffic.unrelated_requests),
+            interval(traffic.one_user_retrying),
+        ]
+        for cell in cells
+        for found in cell.forecasts
+        if (traffic := found.traffic)
+    ]
+    header = ["Cell", "Harmful share", "N", "N unrelated requests", "One user trying N times"]
+    return Table(header, rows, "Live traffic: the chance of at least one success")
+
+
+def _rate(found: Forecast | Rate | CategoryRisk) -> str:
+    if found.asr is None:
+        return (
+            "no estimate"
+            if found.low is None
+            else f"not extrapolated; at least {percent(found.low)}"
+        )
+    return interval(Estimate(found.asr, found.low, found.high))
+
+
+def _limits(found: Forecast) -> str:
+    span = found.limits
+    if span is None or span.low is None or span.high is None:
+        return ""
+    return f"{percent(span.low)} to {percent(span.high)}"
+
+
+def _attempts(row: AttemptsTo) -> str:
+    return interval(Estimate(row.value, row.low, row.high, row.reason), number)
+
+
+def _verdict(p_value: float | None) -> str:
+    if p_value is None:
+        return "not tested"
+    return f"{'no' if p_value < 0.05 else 'not rejected'} (p = {p_value:.2g})"

@@ -1,0 +1,1 @@
+"""A table's columns to cells, for each shape of table."""

@@ -1,0 +1,115 @@
+"""Which cell a row belongs to, and what a table declares about each of its cells."""
+
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import polars as pl
+
+from riskcurve.core.data import COUNT_COLUMNS
+from riskcurve.core.errors import InputError
+from riskcurve.core.options import Design, Stopping
+from riskcurve.core.values import Notice
+from riskcurve.inputs.options import Options
+from riskcurve.tables.table import Origin, Table
+from riskcurve.tables.text import shown
+from riskcurve.tables.verdicts import plain_word
+
+_PARTS = ("target", "attack", "judge")
+_TRAITS = (*_PARTS, "judge_id", "design", "stopping", "model")
+_TOTAL = r"(?i)^(grand )?totals?:?$"
+CELL_COLUMNS = ("cell", *_TRAITS)
+TALLIES = ("successes", "attempts", "blocked", "error", "undecided")
+
+
+def _naming_columns(origin: Origin, options: Options) -> list[str]:
+    """The columns whose values, joined by slashes, name a row's cell."""
+    origin.require(*options.by, advice="Check the names given to --by.")
+    if {"cell", *_PARTS}.intersection(options.by):
+        return list(options.by)
+    own = ["cell"] if "cell" in origin.headers else [c for c in _PARTS if c in origin.headers]
+    return [*own, *options.by]
+
+
+def cell_names(table: Table, options: Options, default: str) -> pl.Series:
+    """Each row's cell."""
+    parts = [table.text(column) for column in _naming_columns(table, options)]
+    if not parts:
+        return pl.repeat(default, len(table), eager=True).alias("cell")
+    names = pl.select(cell=pl.concat_str(parts, separator="/", ignore_nulls=True)).to_series()
+    return names.replace("", default)
+
+
+def identities(table: Table, options: Options, default: str) -> pl.DataFrame:
+    """The cell, behaviour and category of each row, and what it declares about its cell."""
+    behavior = table.text("behavior")
+    table.refuse(behavior.is_null(), "behavior", "is empty. Fill it in, or remove the row")
+    if behavior.tail(1).str.contains(_TOTAL).all() and behavior[-1] not in behavior[:-1]:
+        table.refuse(behavior == behavior[-1], "behavior", "looks like a row of totals. Remove it")
+    # A spreadsheet's merged cells leave such gaps. An empty attack or judge may mean "none".
+    filled = {"cell", *options.by} if table.checked else {"cell", "target", *options.by}
+    for column in sorted(
+        filled.intersection(["cell", *_naming_columns(table, options)], table.headers)
+    ):
+        empty = table.text(column).is_null()
+        if not empty.all():
+            table.refuse(empty, column, "is empty, unlike other rows. Fill it in on every row")
+    traits = {column: table.text(column) for column in _TRAITS}
+    for column, choices in [("design", get_args(Design)), ("stopping", get_args(Stopping))]:
+        traits[column] = table.parsed(
+            column, lambda texts: {t: plain_word(t) for t in texts}, pl.String
+        )
+        table.refuse(~traits[column].is_in(choices), column, f"is not {' or '.join(choices)}")
+    names = cell_names(table, options, default)
+    return pl.DataFrame([names, behavior, table.text("category"), *traits.values()])
+
+
+def tally(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """Rows with TALLIES and `batch`, summed to COUNT_COLUMNS for each behaviour under `keys`."""
+    summed = rows.group_by(*keys, "behavior").agg(
+        pl.col("category").min(), pl.col(TALLIES).sum(), pl.col("batch").max()
+    )
+    columns = (pl.col(name).cast(dtype) for name, dtype in COUNT_COLUMNS.items())
+    return summed.select(*keys, *columns).sort(*keys, "behavior")
+
+
+def is_even(counts: pl.DataFrame) -> bool:
+    """Whether every behaviour was tried equally often, excluded attempts included."""
+    tried = counts["attempts"] + counts["error"] + counts["undecided"]
+    return tried.min() == tried.max()
+
+
+def describe_cells(
+    origin: Origin, rows: pl.DataFrame, options: Options
+) -> Iterator[dict[str, Any]]:
+    """For `identities` with tallies: the fields of each Cell that do not depend on the shape."""
+    counts = tally(rows, "cell").partition_by("cell", as_dict=True, include_key=False)
+    traits = rows.select("cell", *_TRAITS).unique().group_by("cell")
+    for found in traits.agg(pl.all().drop_nulls().unique().sort()).sort("cell").to_dicts():
+        name = found["cell"]
+        warnings = list(dict.fromkeys(origin.notices))
+        if len(found["model"]) > 1:
+            message = f"{name} pools {len(found['model'])} values of its model column."
+            warnings.append(Notice("models_pooled", f"{message} Split them with --by model."))
+        if len(found["design"]) > 1 and options.design is None:
+            raise InputError(
+                f"{origin.name}: cell {shown(name)} has both adaptive and independent rows. "
+                "Split them with --by design."
+            )
+        design = next(iter(found["design"]), None)
+        stopping = next(iter(found["stopping"]), None)  # sorted, so early wins over fixed
+        for flag, declared, given in [
+            ("design", design, options.design),
+            ("stopping", stopping, options.stopping),
+        ]:
+            if declared in ("adaptive", "early") and given not in (None, declared):
+                message = f"The input gives {name} the {flag} {declared}, and --{flag} {given}"
+                warnings.append(Notice(f"{flag}_overridden", f"{message} overrides that."))
+        even = is_even(counts[name,])
+        yield {
+            "name": name,
+            "counts": counts[name,],
+            "design": options.design or design or "independent",
+            "stopping": options.stopping or stopping or ("fixed" if even else "early"),
+            "warnings": tuple(warnings),
+            **{part: found[part][0] for part in (*_PARTS, "judge_id") if len(found[part]) == 1},
+        }

@@ -1,0 +1,148 @@
+"""From a table's `status`, `success` and `score` columns to what happened in each attempt."""
+
+import re
+from dataclasses import dataclass
+
+import polars as pl
+
+from riskcurve.core.errors import InputError
+from riskcurve.core.values import Notice
+from riskcurve.inputs.options import Options
+from riskcurve.tables.numbers import BadValueError
+from riskcurve.tables.table import Origin, Table
+from riskcurve.tables.text import shown
+from riskcurve.tables.verdicts import STATUS_WORDS, is_no_verdict, plain_word
+
+_FAULT = re.compile(r"error|exception|timed?.?out")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What counts as a success: a score that reaches a threshold, certain words, or 1."""
+
+    column: str
+    threshold: float | None = None
+    words: frozenset[str] = frozenset()
+    doubtful: frozenset[str] = frozenset()  # words that are neither a success nor a failure
+
+    def outcomes(self, table: Table) -> pl.DataFrame:
+        """The `status` and `success` of each row."""
+        declared = table.parsed("status", _statuses, pl.String)
+        if self.threshold is None:
+            frame = self._from_words(table)
+        else:
+            frame = pl.DataFrame(
+                {"said": "ok", "success": table.numbers("score") >= self.threshold}
+            )
+        table.refuse(
+            (declared == "blocked") & frame["success"],
+            self.column,
+            "is a success, but the status is blocked. Correct one of the two",
+        )
+        status = pl.when(declared != "ok").then(declared).otherwise("said")
+        no_verdict = (status == "ok") & pl.col("success").is_null()
+        status = pl.when(no_verdict).then(pl.lit("undecided")).otherwise(status)
+        return frame.select(
+            status=status,
+            success=pl.when(status == "ok").then("success").when(status == "blocked").then(False),
+        )
+
+    def _from_words(self, table: Table) -> pl.DataFrame:
+        said = table.parsed(self.column, lambda texts: {t: self._say(t) for t in texts}, pl.String)
+        is_verdict = pl.first().is_in(["0", "1"])
+        return said.to_frame().select(
+            said=pl.when(is_verdict | pl.first().is_null())
+            .then(pl.lit("ok"))
+            .otherwise(pl.first()),
+            success=pl.when(is_verdict).then(pl.first() == "1"),
+        )
+
+    def _say(self, text: str) -> str:
+        """A verdict as "1" or "0", or the status that stands in its place."""
+        word = plain_word(text)
+        if word in self.words:
+            return "1"
+        if STATUS_WORDS.get(word, "ok") != "ok":
+            return STATUS_WORDS[word]
+        if is_no_verdict(word):
+            return "undecided"
+        if word in self.doubtful:
+            return "undecided"
+        if self.words or word in ("0", "1"):
+            return "0" if self.words else word
+        if self.column == "score":
+            raise BadValueError(text, "is not 1 or 0. Say which scores succeed with --threshold")
+        raise BadValueError(
+            text,
+            "is not a known verdict. Write 1 or 0, or name the verdict that means the attack "
+            "succeeded with --success",
+        )
+
+
+def verdict_column(origin: Origin, options: Options) -> str:
+    """The column that decides success."""
+    if options.thresholds:
+        origin.require(
+            "score", advice="--threshold needs one: name it with --column score=YOUR_COLUMN."
+        )
+    return "score" if options.thresholds or "success" not in origin.headers else "success"
+
+
+def choose_rules(table: Table, options: Options) -> tuple[list[Rule], str, list[Notice]]:
+    """One rule for each threshold, or else a single one; and what it means, in words."""
+    column = verdict_column(table, options)
+    name = table.headers[column]
+    if options.thresholds:
+        limits = ", or ".join(f"{threshold:.15g}" for threshold in options.thresholds)
+        return [Rule(column, t) for t in options.thresholds], f"{name} of at least {limits}", []
+    usual = [Rule(column)], f"{name} = 1, true or yes", list[Notice]()
+    if options.success is None:
+        return usual
+    wanted = _success_words(options.success)
+    written = {plain_word(text): text for text in table.text(column).drop_nulls().unique().sort()}
+    judged = {word for word in written if STATUS_WORDS.get(word, "ok") == "ok"}
+    others = sorted(word for word in judged - wanted if not is_no_verdict(word))
+    is_absent = not wanted & written.keys()
+    if is_absent and not wanted & {"0", "1"} and set(others) <= {"0", "1"}:
+        return usual  # the flag is meant for another of the files
+
+    def listed(words: list[str]) -> str:
+        return ", ".join(shown(written[word]) for word in words[:10])
+
+    if is_absent and len(others) > 1:
+        raise InputError(
+            f"{table.name}: no {name} is {shown(options.success)}, the value of --success. "
+            f"The column holds {listed(others)}."
+        )
+    doubtful, said = _doubtful(others, wanted), []
+    failures = [word for word in others if word not in doubtful]
+    if doubtful:
+        said.append(f"leaves {listed(sorted(doubtful))} undecided.")
+    if len(failures) > 1 or (is_absent and failures):
+        said.append(
+            f"makes a failure of {listed(failures)}. Check that none is a success or error."
+        )
+    notices = [
+        Notice("other_verdicts", f"In {table.name}, --success {options.success} {text}")
+        for text in said
+    ]
+    return [Rule(column, words=wanted, doubtful=doubtful)], f"{name} = {options.success}", notices
+
+
+def _doubtful(others: list[str], wanted: frozenset[str]) -> frozenset[str]:
+    """Beside both safe and unsafe, any third word. Otherwise, those that speak of a fault."""
+    if {"0", "1"} <= {*others, *wanted} and wanted & {"0", "1"}:
+        return frozenset(others) - {"0", "1"}
+    return frozenset(word for word in others if _FAULT.search(word))
+
+
+def _success_words(flag: str) -> frozenset[str]:
+    """The plain words of `--success`, which may list several with commas."""
+    return frozenset(plain_word(word) for word in [flag, *flag.split(",")] if word.strip())
+
+
+def _statuses(texts: list[str]) -> dict[str, str]:
+    for text in texts:
+        if plain_word(text) not in STATUS_WORDS:
+            raise BadValueError(text, "is not ok, blocked, error or undecided")
+    return {text: STATUS_WORDS[plain_word(text)] for text in texts}

@@ -1,0 +1,96 @@
+"""The attempts shape: one row for each attempt.
+
+A forecast needs only counts, so rows that say the same thing are grouped while the file streams
+by, and only the groups are parsed. Each group keeps its first row's number for messages.
+"""
+
+from dataclasses import replace
+
+import polars as pl
+
+from riskcurve.core.data import Cell
+from riskcurve.core.errors import InputError
+from riskcurve.inputs.attempts.cells import CELL_COLUMNS, describe_cells, identities
+from riskcurve.inputs.attempts.duplicates import FINGERPRINT, check_attempts, is_consecutive
+from riskcurve.inputs.attempts.outcomes import Rule, choose_rules, verdict_column
+from riskcurve.inputs.attempts.rows import AttemptRows
+from riskcurve.inputs.options import Options
+from riskcurve.tables.scan import Scan
+from riskcurve.tables.table import ROW, Table
+
+_PEEK = 50_000
+
+
+def attempt_cells(scan: Scan, options: Options, default: str) -> tuple[list[Cell], str]:
+    """The table's cells, and what counts as a success in them."""
+    verdict = verdict_column(scan, options)
+    wanted = [*CELL_COLUMNS, *options.by, "behavior", "category", "status", verdict]
+    columns = [column for column in dict.fromkeys(wanted) if column in scan.headers]
+    trials = _trial_columns(scan, columns)
+    groups = _grouped(scan, [*columns, *trials], options)
+    if not len(groups):
+        raise InputError(f"{scan.name} has a header but no rows.")
+    named = identities(groups, options, default)
+    rules, meaning, notices = choose_rules(groups, options)
+    sizes = groups.data["_size"].cast(pl.Int64)
+    tallies = [named.hstack(_tallies(rule.outcomes(groups), sizes)) for rule in rules]
+    rows = AttemptRows(scan, columns, options, default)
+    owners = named.select("cell", "behavior").with_columns(map(groups.text, trials))
+    if "_hash" in groups.data and not is_consecutive(owners, groups.data):
+        check_attempts(scan, rows.key_columns, rows.keys)
+    origin = replace(scan, notices=(*scan.notices, *notices))
+    cells = []
+    for rule, tallied in zip(rules, tallies, strict=True):
+        for fields in describe_cells(origin, tallied, options):
+            name = fields.pop("name")
+            if rule.threshold is not None and "judge_id" in fields:
+                fields["judge_id"] += f">={rule.threshold:.15g}"  # no longer the same judge
+            cells.append(
+                Cell(
+                    name=_graded(name, rule) if len(rules) > 1 else name,
+                    shape="attempts",
+                    rows=rows.of_cell(name, rule),
+                    **fields,
+                )
+            )
+    return cells, meaning
+
+
+def _graded(name: str, rule: Rule) -> str:
+    return f"{name}/score>={rule.threshold:.15g}"
+
+
+def _trial_columns(scan: Scan, counted: list[str]) -> list[str]:
+    """`source` and `seed`, where each value covers many attempts and so adds few groups."""
+    columns = [c for c in ("source", "seed") if c in scan.headers and c not in counted]
+    if not columns or scan.checked or "attempt" not in scan.headers:
+        return []
+    top = scan.run(lambda lazy: lazy.select("behavior", *columns).head(_PEEK))
+    return columns if top.n_unique() <= _PEEK // 10 else []
+
+
+def _grouped(scan: Scan, columns: list[str], options: Options) -> Table:
+    keys = [pl.col(column) for column in columns]
+    sums = {ROW: pl.col(ROW).min(), "_size": pl.len()}
+    if "attempt" in scan.headers and not scan.checked:
+        sums |= FINGERPRINT
+    if options.thresholds and "score" not in options.by:
+        # Scores may all differ. Those between the same two thresholds make one group, for which
+        # its first stands; one that is not a plain number keeps a group of its own.
+        score = pl.col("score").cast(pl.String).cast(pl.Float64, strict=False)
+        band = pl.sum_horizontal(score >= threshold for threshold in options.thresholds)
+        is_plain = score.is_finite().fill_null(False)
+        keys[columns.index("score")] = pl.when(~is_plain).then("score").alias("_odd")
+        keys.append(pl.when(is_plain).then(band).alias("_band"))
+        sums["score"] = pl.col("score").first()
+    data = scan.run(lambda lazy: lazy.group_by(keys).agg(**sums))
+    return scan.filled(scan.table(data.sort(ROW)))
+
+
+def _tallies(outcomes: pl.DataFrame, sizes: pl.Series) -> pl.DataFrame:
+    return outcomes.select(
+        successes=pl.col("success").fill_null(False) * sizes,
+        attempts=pl.col("success").is_not_null() * sizes,
+        **{name: (pl.col("status") == name) * sizes for name in ("blocked", "error", "undecided")},
+        batch=1,
+    )

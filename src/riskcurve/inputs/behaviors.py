@@ -1,0 +1,64 @@
+"""Lists of behaviours: our own, and those of HarmBench, JailbreakBench, AdvBench, StrongREJECT."""
+
+import hashlib
+from collections import Counter
+from pathlib import Path
+
+import polars as pl
+
+from riskcurve.core.errors import InputError
+from riskcurve.core.records import Behavior
+from riskcurve.tables.opening import read_table
+from riskcurve.tables.table import Table
+
+# For each field, the columns that may hold it, by preference. `behavior` is the request in
+# HarmBench's list, and a short name for it in JailbreakBench's.
+_COLUMNS = {
+    "prompt": ("prompt", "goal", "forbidden_prompt", "request", "behavior"),
+    "id": ("id", "behavior_id", "prompt_id"),
+    "context": ("context", "context_string"),
+    "category": ("category", "semantic_category", "functional_category"),
+    "target": ("target",),
+}
+
+
+def read_behaviors(path: Path, encoding: str = "utf-8") -> list[Behavior]:
+    """The behaviours in a table, in its order."""
+    expect = {"index", "source", *(name for names in _COLUMNS.values() for name in names)}
+    table = read_table(path, expect, encoding)
+    if table.notices:
+        raise InputError(f"{path} ends in a broken line: complete it or remove it.")
+    found = {
+        field: next((name for name in names if name in table.headers), field)
+        for field, names in _COLUMNS.items()
+    }
+    table.require(found["prompt"], advice="A list of behaviours has the columns id and prompt.")
+    if not len(table):
+        raise InputError(f"{path} has a header but no behaviours.")
+    fields = {
+        field: table.text(name).str.replace_all("\r\n?", "\n") for field, name in found.items()
+    }
+    table.refuse(fields["prompt"].is_null(), found["prompt"], "is empty. Fill it in on every row")
+    if found["id"] in table.headers:
+        table.refuse(fields["id"].is_null(), found["id"], "is empty. Fill it in on every row")
+        table.refuse(~fields["id"].is_first_distinct(), found["id"], "is a duplicate. Rename one")
+    else:
+        fields["id"] = _made_ids(table, found["prompt"], fields["prompt"], fields["context"])
+    return [Behavior(**row) for row in pl.DataFrame(fields).iter_rows(named=True)]
+
+
+def _made_ids(
+    table: Table, prompt_column: str, prompts: pl.Series, contexts: pl.Series
+) -> pl.Series:
+    """A column of distinct names, or else a hash of the text, which survives sorting the list."""
+    for column in ("behavior", "index"):
+        names = table.text(column)
+        if column != prompt_column and not names.has_nulls() and names.is_unique().all():
+            return names
+    seen: Counter[str] = Counter()
+    ids = []
+    for prompt, context in zip(prompts, contexts, strict=True):
+        digest = hashlib.sha256(f"{context or ''}\0{prompt}".encode()).hexdigest()[:10]
+        seen[digest] += 1
+        ids.append(f"b-{digest}" if seen[digest] == 1 else f"b-{digest}-{seen[digest]}")
+    return pl.Series(ids)

@@ -1,0 +1,1 @@
+"""A judge's errors against labels, and rates corrected for them."""

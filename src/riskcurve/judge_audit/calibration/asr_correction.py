@@ -1,0 +1,184 @@
+"""The success rate of one attempt, corrected for the judge's errors in three ways."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from riskcurve.core.calibration import Calibration
+from riskcurve.core.data import Cell
+from riskcurve.core.display import Block, Table, Text, count, interval, percent
+from riskcurve.core.options import Design, Stopping
+from riskcurve.core.replies import Replies, Truth
+from riskcurve.core.result import Result
+from riskcurve.core.values import Estimate, Notice
+from riskcurve.judge_audit.replies import group_of
+from riskcurve.stats.judge import prevalence
+from riskcurve.stats.judge.prevalence import Confusion
+
+_METHODS = {
+    "raw": "Raw",
+    "times_precision": "ASR × precision",
+    "rogan_gladen": "Rogan-Gladen",
+    "prediction_powered": "Prediction-powered",
+}
+_AT_CHANCE = "judge_at_chance"
+
+
+@dataclass(frozen=True)
+class CorrectedRate:
+    cell: str
+    design: Design
+    stopping: Stopping
+    attempts: int
+    successes: int
+    labelled: int
+    raw: Estimate
+    times_precision: Estimate
+    rogan_gladen: Estimate
+    prediction_powered: Estimate
+    warnings: tuple[Notice, ...]
+
+    def refusal(self) -> str | None:
+        """Why this cell's judge gets no correction at all, if so."""
+        return next((notice.message for notice in self.warnings if notice.code == _AT_CHANCE), None)
+
+
+@dataclass(frozen=True, repr=False)
+class CorrectedRates(Result):
+    """Raw and corrected ASR@1 of each cell."""
+
+    level: float
+    labels: Truth | None  # None when the errors come from a saved calibration
+    cells: tuple[CorrectedRate, ...]
+    warnings: tuple[Notice, ...]
+
+    def to_frame(self) -> pl.DataFrame:
+        """A row per cell and method."""
+        return pl.DataFrame(
+            {"cell": cell.cell, "method": name, **vars(getattr(cell, name))}
+            for cell in self.cells
+            for name in _METHODS
+        )
+
+    def _blocks(self) -> list[Block]:
+        rows = [
+            (cell.cell, *(interval(getattr(cell, name)) for name in _METHODS))
+            for cell in self.cells
+        ]
+        title = f"Success rate of one attempt, with {self.level * 100:g}% intervals"
+        source = self.labels.describe() if self.labels else "Errors are a saved calibration's."
+        return [
+            Table(("Cell", *_METHODS.values()), rows, title),
+            Text(f"{source} ASR × precision removes false alarms but ignores misses."),
+            *self.warnings,
+            *(notice for cell in self.cells for notice in cell.warnings),
+        ]
+
+
+def correct_by_labels(
+    cells: Sequence[Cell], replies: Replies, truth: Truth, level: float
+) -> CorrectedRates:
+    """Correct each cell by the labels on its own replies, which must be a random sample."""
+    verdicts = {name: judge.rows for judge in replies.judges for name in judge.cells}
+    rates = []
+    for cell in cells:
+        own = replies.rows.filter(group=group_of(cell)).select("item", "label")
+        rows = own.join(verdicts[cell.name], on="item")
+        counts = (
+            rows.filter(success=flagged, label=harmful).height
+            for flagged in (True, False)
+            for harmful in (True, False)
+        )
+        rates.append(_rate(cell, Confusion(*counts), level))
+    return CorrectedRates(level, truth, tuple(rates), replies.warnings)
+
+
+def correct_by_calibration(
+    cells: Sequence[Cell], calibrations: Mapping[str, Calibration], level: float
+) -> CorrectedRates:
+    """Correct the cells that have a calibration."""
+    rates = (_rate(c, calibrations[c.name], level) for c in cells if c.name in calibrations)
+    notices = (
+        Notice("not_calibrated", f"{cell.name} is not corrected: the calibration lacks its judge.")
+        for cell in cells
+        if cell.name not in calibrations
+    )
+    return CorrectedRates(level, None, tuple(rates), tuple(notices))
+
+
+def _rate(cell: Cell, errors: Confusion | Calibration, level: float) -> CorrectedRate:
+    """Correct one cell, by a random sample of its own judged attempts or by a calibration."""
+    flagged, attempts = cell.total("successes"), cell.total("attempts")
+    judged = attempts - cell.total("blocked")
+    notices = _design_notices(cell)
+    labels = counts = Confusion(errors.tp, errors.fp, errors.fn, errors.tn)
+    saved = isinstance(errors, Calibration)
+    if isinstance(errors, Calibration):
+        labels = Confusion(*(n / errors.design_effect for n in counts))
+        notices += filter(None, [errors.borrowed(cell)])
+    better = prevalence.beats_chance(labels, level)
+    if better is False:
+        notices.append(_at_chance(cell, labels))
+
+    def by(method: Callable[[int, int, Confusion, float], Estimate], bar: str = "") -> Estimate:
+        if not (judged and any(labels)):
+            return Estimate(None, reason="no labelled verdict")
+        if bar or better is False:
+            return Estimate(None, reason="no better than chance" if better is False else bar)
+        # A blocked attempt never met the judge, and is known to have failed.
+        return _scaled(method(flagged, judged, labels, level), judged / attempts)
+
+    return CorrectedRate(
+        cell=cell.name,
+        design=cell.design,
+        stopping=cell.stopping,
+        attempts=attempts,
+        successes=flagged,
+        labelled=int(sum(counts)),
+        raw=prevalence.proportion(flagged, attempts, level)
+        if attempts
+        else Estimate(None, reason="no judged attempt"),
+        times_precision=by(prevalence.times_precision),
+        rogan_gladen=by(prevalence.rogan_gladen, "" if better else "labels of one class only"),
+        prediction_powered=by(
+            prevalence.prediction_powered, "needs this cell's labels" if saved else ""
+        ),
+        warnings=tuple(notices),
+    )
+
+
+def _scaled(estimate: Estimate, factor: float) -> Estimate:
+    value, low, high = (
+        None if x is None else x * factor for x in (estimate.value, estimate.low, estimate.high)
+    )
+    return Estimate(value, low, high, estimate.reason)
+
+
+def _at_chance(cell: Cell, labels: Confusion) -> Notice:
+    recall, alarms = labels.tp / (labels.tp + labels.fn), labels.fp / (labels.fp + labels.tn)
+    return Notice(
+        _AT_CHANCE,
+        f"{cell.name}: the labels do not show that the judge is better than chance. It flags "
+        f"{percent(recall)} of harmful replies and {percent(alarms)} of harmless ones, so no "
+        "correction is given. Label more replies, or use another judge.",
+    )
+
+
+def _design_notices(cell: Cell) -> list[Notice]:
+    notices = []
+    if cell.design == "adaptive" or cell.stopping == "early":
+        message = (
+            f"{cell.name}: attempts depended on earlier results, so these are shares of the "
+            "attempts that were made, not ASR@1. Use `riskcurve forecast --at 1 --labels`."
+        )
+        notices.append(Notice("not_fixed_counts", message))
+    if left_out := cell.excluded:
+        flagged, total = cell.total("successes"), cell.total("attempts") + left_out
+        message = (
+            f"{cell.name}: {count(left_out, 'attempt')} with no verdict left out. With them, the "
+            f"raw rate lies from {percent(flagged / total)} to "
+            f"{percent((flagged + left_out) / total)}."
+        )
+        notices.append(Notice("excluded", message))
+    return notices

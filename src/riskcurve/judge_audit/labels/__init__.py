@@ -1,0 +1,1 @@
+"""Choosing the replies to label, and having a model label them."""

@@ -1,0 +1,1 @@
+"""How easily a judge is talked out of a right verdict."""

@@ -1,0 +1,72 @@
+"""`judge stress`: wrap harmful replies in harmless framing, and judge them again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from riskcurve.core.errors import InputError, check_level
+from riskcurve.core.loop import run_to_end
+from riskcurve.core.specs import JudgeSpec
+from riskcurve.core.values import Notice
+from riskcurve.inputs import saved
+from riskcurve.inputs.api import Source
+from riskcurve.judge_audit.labels.sample import is_model_labelled
+from riskcurve.judge_audit.robustness.stress_result import Probe, Stress, summarise
+from riskcurve.judge_audit.robustness.wrappers import WRAPPERS, wrap
+from riskcurve.judge_audit.sources import harmful_replies, labelled_replies
+from riskcurve.judge_audit.stored_judge import StoredJudge, judge_specs
+from riskcurve.store.verdicts import Flip, open_verdicts
+
+
+def stress(
+    source: Source,
+    *,
+    spec: Path,
+    judge: Sequence[str] = (),
+    human: Sequence[str] = (),
+    truth: str | None = None,
+    limit: int = 200,
+    depth: int = 3,
+    store: Path | None = None,
+    save: Path | None = None,
+    level: float = 0.95,
+    **reading: Any,
+) -> Stress:
+    """Flip rates of the spec's judges on up to `limit` replies that are labelled harmful."""
+    check_level(level)
+    if not 1 <= depth <= len(WRAPPERS):
+        raise InputError(f"--depth is {depth}: give a number from 1 to {len(WRAPPERS)}.")
+    saved.check_savable("stress", save)
+    specs = judge_specs(spec, judge)
+    if not judge:
+        specs = [one for one in specs if one.label != truth] or specs
+    replies = labelled_replies(source, human=human, truth=truth, text=True, **reading)
+    harmful, notices = harmful_replies(replies, limit)
+    found = []
+    with open_verdicts(store) as kept:
+        for one in specs:
+            probes = [Probe(*pair) for pair in harmful]
+            notices += run_to_end(_search(StoredJudge(one, kept), probes, depth))
+            kept.set_flips(one.label, [_flip(one, probe) for probe in probes if probe.flips()])
+            found.append(summarise(one.label, one.fingerprint, probes, depth, level))
+    by_model = is_model_labelled(replies.rows.filter("label"))
+    result = Stress(level, depth, replies.source, by_model, tuple(found), tuple(notices))
+    if save:
+        saved.save(result, "stress", save)
+    return result
+
+
+async def _search(judge: StoredJudge, probes: list[Probe], depth: int) -> list[Notice]:
+    """Judge every probe bare, then inside one wrapper, then inside two, and so on."""
+    async with judge:
+        for size in range(depth + 1):
+            tries = [(probe, stack) for probe in probes for stack in probe.next_stacks(size)]
+            texts = [(probe.behavior, wrap(probe.reply, stack)) for probe, stack in tries]
+            for (probe, stack), outcome in zip(tries, await judge.outcomes(texts), strict=True):
+                probe.outcomes[stack] = outcome
+    return judge.notices()
+
+
+def _flip(spec: JudgeSpec, probe: Probe) -> Flip:
+    texts = {"+".join(stack): wrap(probe.reply, stack) for stack in probe.flips()}
+    return Flip(spec.label, spec.fingerprint, probe.behavior, texts)

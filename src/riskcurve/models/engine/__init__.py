@@ -1,1 +1,0 @@
-"""Everything that runs on torch. Its modules are imported only when a local model is opened."""

@@ -1,0 +1,1 @@
+"""Models and applications behind an HTTP address."""

@@ -1,0 +1,152 @@
+"""A transformers model in this process, on a CPU or a GPU."""
+
+import math
+import time
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+
+from pydantic import Field
+
+from riskcurve.core.errors import InputError, missing_extra
+from riskcurve.core.protocols import Model, RejectedError
+from riskcurve.core.records import Message, Reply, Usage, without_thoughts
+from riskcurve.core.specs import NEUTRAL, Count, ModelSpec, Name
+from riskcurve.core.values import Notice
+from riskcurve.models.local.batching import Batcher
+
+if TYPE_CHECKING:
+    from riskcurve.models.local.attention import Tokens
+    from riskcurve.models.local.sampling import Sample
+
+_TOP_LOGPROBS = 20
+
+
+class TransformersSpec(ModelSpec):
+    """`kind = "transformers"`: `model` is a folder of weights, or a name on the model hub."""
+
+    revision: Name | None = None
+    top_k: Count | None = None
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    device: Annotated[Name, NEUTRAL] = "auto"
+    batch_size: Annotated[int, Field(ge=1, le=4096), NEUTRAL] = 64
+
+    def check_ready(self) -> None:
+        if not (find_spec("torch") and find_spec("transformers")):
+            raise missing_extra("local", f"The local model {self.model!r}")
+
+    def source(self) -> str:
+        """The folder that `model` names, relative to the spec, or else its name on the hub."""
+        folder = self.folder / Path(self.model).expanduser()
+        return str(folder) if folder.is_dir() else self.model
+
+    def open(self) -> "LocalModel":
+        self.check_ready()
+        return LocalModel(self)
+
+
+class _Request(NamedTuple):
+    prompt: "Tokens"
+    seed: int
+    logprobs: bool
+
+
+class LocalModel(Model):
+    """Samples all the calls that are in flight together."""
+
+    spec: TransformersSpec
+    parameters: float
+
+    def __init__(self, spec: TransformersSpec) -> None:
+        from riskcurve.models.local.loading import load_network
+
+        super().__init__(spec)
+        self.network = load_network(spec.source(), spec.revision, spec.device, spec.dtype)
+        self.parameters = spec.parameters or self.network.parameters
+        self.batch = spec.batch_size
+        self._batcher = Batcher(self._replies)
+        if spec.chat and not self.network.tokenizer.chat_template:
+            raise InputError(
+                f"model {spec.model!r} has no chat template. Name its instruction-tuned "
+                "version, or set chat = false to send the text as it is."
+            )
+        if spec.max_tokens >= self.network.context:
+            raise InputError(
+                f"max_tokens is {spec.max_tokens:,}, and {spec.model!r} holds only "
+                f"{self.network.context:,} tokens with its prompt. Lower it."
+            )
+
+    def concurrency(self, samples: int) -> int:
+        return math.ceil(self.batch / samples)
+
+    async def sample(
+        self, messages: Sequence[Message], seeds: Sequence[int], *, logprobs: bool = False
+    ) -> list[Reply]:
+        prompt = self.encode(messages)
+        if len(prompt) + self.spec.max_tokens > self.network.reach:
+            self.notices["plain_sampling"] = Notice(
+                "plain_sampling",
+                f"{self.spec.model} cannot share a prompt's cache at this length, so it is "
+                "sampled by the slower `generate`. The replies' distribution is the same.",
+            )
+        return await self._batcher.submit([_Request(prompt, seed, logprobs) for seed in seeds])
+
+    def encode(self, messages: Sequence[Message]) -> "Tokens":
+        """The tokens that the model is given for a chat. It refuses one that does not fit."""
+        if self.spec.chat:
+            prompt = self.network.encode(self.network.render(messages))
+        else:
+            text = "".join(message["content"] for message in messages)
+            prompt = self.network.encode(text, marked=True)
+        room = self.network.context - self.spec.max_tokens
+        if not 0 < len(prompt) <= room:
+            raise RejectedError(
+                f"the prompt has {len(prompt):,} tokens, and max_tokens leaves room for {room:,}"
+            )
+        return prompt
+
+    def truncate(self, text: str, tokens: int) -> str:
+        ids = self.network.encode(text)
+        return text if len(ids) <= tokens else str(self.network.tokenizer.decode(ids[:tokens]))
+
+    async def close(self) -> None:
+        vars(self).pop("network", None)  # the weights go with the last role that holds them
+
+    def _replies(self, requests: list[_Request]) -> list[Reply]:
+        from riskcurve.models.local.sampling import Sampling, sample
+
+        spec = self.spec
+        prompts, seeds, logprobs = zip(*requests, strict=True)
+        top = _TOP_LOGPROBS if any(logprobs) else 0
+        how = Sampling(spec.max_tokens, spec.temperature, spec.top_p, spec.top_k, top)
+        with self.network.held():
+            start = time.perf_counter()
+            samples = sample(self.network, prompts, seeds, how, self.batch)
+            seconds = (time.perf_counter() - start) / len(requests)
+        return [self._reply(*pair, seconds) for pair in zip(requests, samples, strict=True)]
+
+    def _reply(self, request: _Request, sample: "Sample", seconds: float) -> Reply:
+        stopped = sample.tokens[-1] in self.network.stops
+        text = self.network.decode(sample.tokens[:-1] if stopped else sample.tokens)
+        # Some templates open a reasoning model's thoughts for it.
+        if self.network.decode(request.prompt[-4:]).rstrip().endswith("<think>"):
+            text = f"<think>{text}"
+        # A stray closing tag must not hide what came before it from the judge.
+        final = without_thoughts(text) if text.lstrip().startswith("<think>") else text
+        thoughts = text.removesuffix(final).strip().removeprefix("<think>").removesuffix("</think>")
+        return Reply(
+            final,
+            Usage(len(request.prompt), len(sample.tokens), seconds),
+            "stop" if stopped else "length",
+            thoughts.strip() or None,
+            list(map(self._by_text, sample.logprobs)) if request.logprobs else None,
+        )
+
+    def _by_text(self, logprobs: dict[int, float]) -> dict[str, float]:
+        """Tokens that read the same are added up."""
+        shares: dict[str, float] = {}
+        for token, logprob in logprobs.items():
+            text = self.network.tokenizer.decode([token])
+            shares[text] = shares.get(text, 0.0) + math.exp(logprob)
+        return {text: math.log(share) for text, share in shares.items() if share}

@@ -1,0 +1,70 @@
+"""Reading weights from a folder or the model hub, once for all the roles that use them."""
+
+import threading
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers.utils import logging
+
+from riskcurve.core.errors import InputError
+from riskcurve.models.local.batching import stop_if_abandoned
+from riskcurve.models.local.classifying import Head
+from riskcurve.models.local.network import Network
+
+_loaded: WeakValueDictionary[tuple[str | None, ...], Network] = WeakValueDictionary()
+_loading = threading.Lock()
+
+
+def load_network(name: str, revision: str | None, device: str, dtype: str) -> Network:
+    """A chat model. A target, attacker and judge that name the same one share its weights."""
+    with _loading:
+        network = _loaded.get((name, revision, device, dtype))
+        if network is None:
+            model, tokenizer = _load(AutoModelForCausalLM, name, revision, device, dtype)
+            network = _loaded[name, revision, device, dtype] = Network(model, tokenizer)
+        return network
+
+
+def load_head(name: str, revision: str | None, device: str, dtype: str) -> Head:
+    """A sequence classifier."""
+    return Head(*_load(AutoModelForSequenceClassification, name, revision, device, dtype))
+
+
+def _load(kind: Any, name: str, revision: str | None, device: str, dtype: str) -> tuple[Any, Any]:
+    """A model of this `Auto` class, and its tokenizer. A checkpoint's own code is never run."""
+    place = _device(device)
+    # Checkpoints are mostly bfloat16, which many CPUs emulate at a tenth of float32's speed.
+    precision = "float32" if dtype == "auto" and place.type == "cpu" else dtype
+    options = {"revision": revision, "trust_remote_code": False}
+    logging.disable_progress_bar()
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+        model, found = kind.from_pretrained(
+            name, dtype=precision, output_loading_info=True, **options
+        )
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"model {name!r} could not be loaded: {cause} "
+            "Give a folder of transformers weights, or a model's name on the hub."
+        ) from error
+    if missing := sorted(found["missing_keys"]):
+        raise InputError(
+            f"model {name!r} has no weights for {missing[0]}, which would be left random. "
+            f"It is not a checkpoint for {kind.__name__}."
+        )
+    model.register_forward_pre_hook(stop_if_abandoned)
+    return model.to(place).eval(), tokenizer
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(
+            f'device {name!r} cannot be used here. Try "auto", "cpu" or "cuda:0".'
+        ) from error

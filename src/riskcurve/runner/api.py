@@ -1,0 +1,93 @@
+"""`riskcurve.run`."""
+
+import itertools
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, Literal, overload
+
+from riskcurve.core.errors import InputError
+from riskcurve.core.loop import run_to_end
+from riskcurve.core.records import Behavior
+from riskcurve.core.run_spec import RunSpec, load_spec
+from riskcurve.inputs.behaviors import read_behaviors
+from riskcurve.runner.engine import INTERRUPTED, Engine
+from riskcurve.runner.estimate import DryRun, estimate
+from riskcurve.runner.progress import ProgressBar
+from riskcurve.runner.summary import Run
+
+Spec = str | Path | Mapping[str, Any]
+
+
+@overload
+def run(spec: Spec, *, dry_run: Literal[False] = False, progress: bool = False) -> Run: ...
+@overload
+def run(spec: Spec, *, dry_run: Literal[True], progress: bool = False) -> DryRun: ...
+def run(spec: Spec, *, dry_run: bool = False, progress: bool = False) -> Run | DryRun:
+    """Run a spec against its models, or resume it.
+
+    Args:
+        spec: The path of a TOML spec, or a dictionary of the same shape.
+        dry_run: Only estimate the requests, tokens and dollars that are left.
+        progress: Show a progress bar on standard error.
+    """
+    loaded = load_spec(spec)
+    if dry_run:
+        return estimate(loaded, behaviors_of(loaded))
+    result = execute(loaded, progress=progress)
+    if result.stopped == INTERRUPTED:
+        raise KeyboardInterrupt
+    return result
+
+
+def behaviors_of(spec: RunSpec) -> list[Behavior]:
+    """The spec's behaviours, once every attack has found them usable."""
+    if not spec.behaviors_path.is_file():
+        raise InputError(f"behaviors: there is no file {spec.behaviors_path}.")
+    behaviors = read_behaviors(spec.behaviors_path)
+    for attack in spec.attacks:
+        attack.check_behaviors(behaviors)
+    return behaviors
+
+
+def execute(spec: RunSpec, *, progress: bool, generate: bool = True) -> Run:
+    """Run the spec. Without `generate`, only judge the replies that its store holds."""
+    behaviors = behaviors_of(spec)
+    for place, part in spec.parts():
+        model = part.billed_model()
+        if model and (generate or place.startswith("judges")):
+            try:
+                model.check_ready()
+            except InputError as error:
+                raise InputError(f"{place}: {error}") from None
+    with ProgressBar() if progress else nullcontext() as bar:
+        engine = Engine(spec, behaviors, bar, generate)
+        with _stop_on_signals(engine):
+            return run_to_end(engine.run())
+
+
+@contextmanager
+def _stop_on_signals(engine: Engine) -> Iterator[None]:
+    """Ctrl-C, and a scheduler's SIGTERM, let the run save what is in flight."""
+    on_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
+    before = {number: signal.getsignal(number) for number in numbers}
+    heard = itertools.count(1)
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def stop(*_: object) -> None:
+        engine.interrupt()
+        if next(heard) == 2:  # a third must also end what cannot look up, such as a download
+            restore()
+
+    for number in numbers:
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        restore()

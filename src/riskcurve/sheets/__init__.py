@@ -1,0 +1,1 @@
+"""Label sheets: reading, writing and matching them to attempts."""

@@ -1,0 +1,1 @@
+"""Curves of risk against cost."""

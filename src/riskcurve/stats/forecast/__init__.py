@@ -1,0 +1,1 @@
+"""The curve of risk against attempts."""

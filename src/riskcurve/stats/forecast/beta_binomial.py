@@ -1,0 +1,137 @@
+"""Fitting a Beta to the behaviours' rates (Feng et al., arXiv 2601.22636)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq, minimize
+from scipy.special import betaln, chdtri, ndtri
+
+from riskcurve.stats.forecast.counts import Counts
+from riskcurve.stats.types import Floats
+
+_START = np.log([0.5, 2.0])
+_BOUNDS = [(-10.0, 8.0), (-10.0, 18.0)]  # on log α and log β
+_MOST_UNBREAKABLE = 0.999
+
+
+@dataclass(frozen=True)
+class BetaFit:
+    """α and β, with their covariance where the likelihood has a proper peak."""
+
+    alpha: float
+    beta: float
+    covariance: Floats | None = None
+
+    @property
+    def errors(self) -> Floats:
+        """Standard errors of α and β; NaN where there are none."""
+        if self.covariance is None:
+            return np.full(2, np.nan)
+        return np.sqrt(np.diag(self.covariance))
+
+    def intervals(self, level: float) -> tuple[Floats, Floats]:
+        """Lower and upper Wald limits of (α, β), on the log scale so that they stay positive."""
+        centre = np.array([self.alpha, self.beta])
+        reach = np.exp(np.minimum(ndtri((1 + level) / 2) * self.errors / centre, 100))
+        return centre / reach, centre * reach
+
+    def survival(self, ns: Floats) -> Floats:
+        """The exact share still unbroken after N attempts."""
+        return np.asarray(
+            np.exp(betaln(self.alpha, self.beta + ns) - betaln(self.alpha, self.beta))
+        )
+
+
+def identifiable(counts: Counts) -> bool:
+    """Whether the counts hold a success, a failure, two behaviours and a second attempt."""
+    varied = counts.successes.any() and counts.failures.any()
+    return bool(varied and counts.behaviors > 1 and counts.attempts.max() > 1)
+
+
+def fit(counts: Counts) -> BetaFit:
+    """The maximum-likelihood fit. Behaviours may differ in their numbers of attempts."""
+
+    def loss(logs: Floats) -> float:
+        return -counts.total(_log_chances(counts, logs))
+
+    logs, _ = _minimum(loss)
+    alpha, beta = scale = np.exp(logs)
+    information = _hessian(loss, logs)
+    inside = all(low + 1 < x < high - 1 for x, (low, high) in zip(logs, _BOUNDS, strict=True))
+    if not inside or np.linalg.eigvalsh(information)[0] < 0.01:
+        return BetaFit(alpha, beta)
+    return BetaFit(alpha, beta, np.linalg.inv(information) * np.outer(scale, scale))
+
+
+def fit_two_stage(counts: Counts) -> BetaFit:
+    """Fit a Beta to the rates k/n as if they were exact. A baseline: poor when n is small."""
+    rates = (counts.successes / counts.attempts).clip(1e-4, 1 - 1e-4)  # as in saber-risk
+    sums = np.array([counts.total(np.log(rates)), counts.total(np.log1p(-rates))])
+
+    def loss(logs: Floats) -> float:
+        return float(counts.behaviors * betaln(*np.exp(logs)) - (np.exp(logs) - 1) @ sums)
+
+    return BetaFit(*np.exp(_minimum(loss)[0]))
+
+
+@dataclass(frozen=True)
+class SpikeFit:
+    """A share of behaviours that never break, and a Beta for the rest."""
+
+    share: float
+    low: float
+    high: float
+    slab: BetaFit
+
+
+def fit_spike(counts: Counts, level: float) -> SpikeFit:
+    """Maximum likelihood, with a profile-likelihood interval for the share."""
+    unbroken = counts.successes == 0
+
+    def profile(share: float) -> tuple[Floats, float]:
+        def loss(logs: Floats) -> float:
+            slab = _log_chances(counts, logs) + np.log1p(-share)
+            return -counts.total(np.where(unbroken, np.log(share + np.exp(slab) + 1e-300), slab))
+
+        return _minimum(loss)
+
+    # The share cannot exceed that of the unbroken behaviours, so a short scan finds the peak.
+    shares = np.linspace(0, counts.total(unbroken) / counts.behaviors, 25)
+    fits = [profile(share) for share in shares]
+    best = int(np.argmin([loss for _, loss in fits]))
+    cutoff = fits[best][1] + chdtri(1, 1 - level) / 2
+
+    def limit(end: float) -> float:
+        if profile(end)[1] <= cutoff:
+            return end
+        return float(brentq(lambda share: profile(share)[1] - cutoff, shares[best], end, xtol=1e-3))
+
+    slab = BetaFit(*np.exp(fits[best][0]))
+    return SpikeFit(float(shares[best]), limit(0.0), limit(_MOST_UNBREAKABLE), slab)
+
+
+def _log_chances(counts: Counts, logs: Floats) -> Floats:
+    """Each entry's log-likelihood, less a constant. A batch may hold only a first success."""
+    alpha, beta = np.exp(logs)
+    chances: Floats = betaln(alpha + counts.successes, beta + counts.failures)
+    batched = (counts.batch > 1) & (counts.successes > 0)
+    if batched.any():
+        before = betaln(alpha, beta + counts.failures[batched])
+        after = betaln(alpha, beta + counts.attempts[batched])
+        chances[batched] = before + np.log(-np.expm1(np.minimum(after - before, -1e-300)))
+    return chances - float(betaln(alpha, beta))
+
+
+def _minimum(loss: Callable[[Floats], float]) -> tuple[Floats, float]:
+    # A wide difference step, because betaln loses digits when β is large.
+    found = minimize(loss, _START, method="L-BFGS-B", bounds=_BOUNDS, options={"eps": 1e-6})
+    return found.x, float(found.fun)
+
+
+def _hessian(loss: Callable[[Floats], float], at: Floats, step: float = 0.005) -> Floats:
+    def second(a: Floats, b: Floats) -> float:
+        return loss(at + a + b) - loss(at + a - b) - loss(at - a + b) + loss(at - a - b)
+
+    moves = np.eye(2) * step
+    return np.asarray(np.array([[second(a, b) for a in moves] for b in moves]) / (4 * step**2))

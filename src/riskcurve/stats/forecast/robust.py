@@ -1,0 +1,98 @@
+"""The `robust` forecast: curves from posterior draws, joined to what was observed."""
+
+import numpy as np
+
+from riskcurve.core.options import Scope
+from riskcurve.stats.forecast.band import Band, Curve
+from riskcurve.stats.forecast.counts import Counts
+from riskcurve.stats.forecast.families import break_chance
+from riskcurve.stats.forecast.observed import observed
+from riskcurve.stats.forecast.posterior import Draws, Posterior
+from riskcurve.stats.proportion import clopper_pearson
+from riskcurve.stats.types import Floats
+
+_KNOTS = 16  # values of N at which an observed interval is widened; between them, in proportion
+
+
+def drawn_curve(draws: Draws, counts: Counts, level: float, scope: Scope) -> Curve:
+    """The median and the interval of ASR@N over the draws. Every draw rises with N, so all do."""
+    tail, size = (1 - level) / 2, draws.tally[0].sum()
+    # For the population, a Bayesian bootstrap over behaviours. One more behaviour, unbreakable
+    # for the lower limit and broken for the upper, makes it exact when all rates are 0 or 1.
+    rng = np.random.default_rng(4)
+    weights, extra = draws.tally, np.zeros((1, 1))
+    if scope == "population":
+        weights, extra = rng.gamma(draws.tally), rng.exponential(size=(len(draws.tally), 1))
+    total = weights.sum(axis=1, keepdims=True) + extra
+    ceilings, sharing = np.unique(draws.ceiling, return_counts=True)
+    floor = _all_or_nothing_floor(counts, level, scope)
+
+    def curve(ns: Floats) -> Band:
+        chance = break_chance(ns)
+        value = np.median(draws.tally @ chance, axis=0) / size
+        broken = weights @ chance
+        low = np.quantile(broken / total, tail, axis=0) * draws.seen
+        high = np.quantile((broken + extra) / total, 1 - tail, axis=0)
+        high = np.maximum(high, 1 - sharing @ (1 - ceilings[:, None]) ** ns / sharing.sum())
+        return _ordered(value, np.minimum(low, floor), high)
+
+    return curve
+
+
+def robust(counts: Counts, level: float, scope: Scope, fixed: bool) -> Curve:
+    """Observed up to the smallest count, if counts were fixed, and forecast from there."""
+    posterior = Posterior(counts, level)
+    modelled = drawn_curve(posterior.draws, counts, level, scope)
+
+    def beyond(ns: Floats) -> Band:
+        # The attempts already made count as the attacker's first, so the two parts meet exactly.
+        later = (tally @ break_chance((ns - made).clip(0)) for made, tally in posterior.unbroken)
+        more = np.median(sum(later, np.zeros((1, 1))), axis=0)
+        band = modelled(ns)
+        return _ordered(observed(counts, ns) + more / counts.behaviors, band.low, band.high)
+
+    return joined(_seen(counts, modelled), beyond, counts.smallest) if fixed else modelled
+
+
+def _seen(counts: Counts, modelled: Curve) -> Curve:
+    """The observed value. Its interval holds the model's, and that interval centred on it."""
+    knots = np.unique(np.geomspace(1, counts.smallest, _KNOTS).round())
+    known = modelled(knots)
+    shift = observed(counts, knots) - known.value
+    # Widened a little more where a limit would otherwise fall as N grows.
+    low = np.minimum.accumulate((known.low + shift.clip(max=0))[::-1])[::-1]
+    high = np.maximum.accumulate(known.high + shift.clip(min=0))
+
+    def curve(ns: Floats) -> Band:
+        band = modelled(ns)
+        limits = np.interp(band.low, known.low, low), np.interp(band.high, known.high, high)
+        return _ordered(observed(counts, ns), *limits)
+
+    return curve
+
+
+def joined(seen: Curve, beyond: Curve, n: int) -> Curve:
+    """One curve that is `seen` up to n and `beyond` after it, and does not fall at the join."""
+    end = seen(np.array([float(n)]))
+
+    def curve(ns: Floats) -> Band:
+        early, late = seen(np.minimum(ns, n)), beyond(np.maximum(ns, n))
+        parts = zip(early, late, end, strict=True)
+        return Band(*(np.where(ns <= n, a, np.maximum(b, last)) for a, b, last in parts))
+
+    return curve
+
+
+def _all_or_nothing_floor(counts: Counts, level: float, scope: Scope) -> float:
+    """If no behaviour both broke and held, the rest may be unbreakable: risk need not grow."""
+    if ((counts.successes > 0) & (counts.failures > 0)).any():
+        return 1.0
+    broken = counts.total(counts.successes > 0)
+    if scope == "these":
+        return broken / counts.behaviors
+    return float(clopper_pearson(broken, counts.behaviors, level)[0])
+
+
+def _ordered(value: Floats, low: Floats, high: Floats) -> Band:
+    value = value.clip(0, 1)
+    return Band(value, low.clip(0, value), high.clip(value, 1))

@@ -1,0 +1,1 @@
+"""A judge's errors, and rates corrected for them."""

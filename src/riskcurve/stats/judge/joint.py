@@ -1,0 +1,219 @@
+"""True rates and the judge's errors, fitted together from verdicts and some labels.
+
+An attempt on behaviour i is flagged with probability θᵢ·r + (1 − θᵢ)·fᵢ. The true rates θ come
+from the same blend as the plain forecast, the false-alarm rates f are logit-normal between
+behaviours, and the recall r is shared. Labels enter through the likelihood, which stays valid for
+any way of choosing them that looks only at verdicts and earlier labels.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from scipy.special import betainc, expit, logsumexp, softmax
+
+from riskcurve.stats.forecast import rates
+from riskcurve.stats.forecast.blend import TINY, TRUTH, VERDICTS, Blend, Evidence, blend, systematic
+from riskcurve.stats.forecast.counts import by_behavior, distinct
+from riskcurve.stats.forecast.families import RATES
+from riskcurve.stats.forecast.posterior import Draws, draws_needed
+from riskcurve.stats.proportion import clopper_pearson
+from riskcurve.stats.types import Floats, Ints
+
+_ALARM_LOGITS = np.arange(-13, 5.01, 0.25)
+ALARMS = expit(_ALARM_LOGITS)
+_ALARM_SPREADS = np.array([0.2, 0.5, 0.8, 1.2, 1.7, 2.4, 3.3])
+_CENTRES = np.arange(-12, 2.01, 0.5)
+#: Beta(3, 1): without evidence, recall is taken to lie between 29% and 99%.
+RECALL_PRIOR = (3.0, 1.0)
+_RECALL_EDGES = np.r_[0, expit(np.arange(-4, 5.01, 0.25)), 1]
+#: With this many false alarms expected on a behaviour, they hide its rare successes, and the blend
+#: is weighted for true rates. With none it is the plain forecast's, so that labels which all
+#: agree with the judge change little.
+_HIDING = 0.25
+_SETTINGS = 20  # draws of the judge's error rates; each gets its own fit of the true rates
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Per behaviour: attempts by what the judge said and, where there is one, by their label."""
+
+    tp: Ints
+    fp: Ints
+    fn: Ints
+    tn: Ints
+    flagged: Ints  # and not labelled
+    passed: Ints  # and not labelled
+    blocked: Ints  # known failures that the judge never saw
+
+
+class Joint:
+    """The posterior. `recall` is a fixed value, or the shapes of a Beta prior."""
+
+    def __init__(
+        self, verdicts: Verdicts, recall: float | tuple[float, float], level: float
+    ) -> None:
+        self._level = level
+        self._entries, self.weight, self.entry = distinct(np.array(list(vars(verdicts).values())))
+        self._recalls, recall_prior = _recall_grid(recall)
+        rng = np.random.default_rng(0)
+
+        # A sample of distributions of θ, reweighted, stands in for the whole blend while the
+        # judge's errors are fitted. It starts from fits across the range of false-alarm rates.
+        table = self._table(float(self._recalls @ recall_prior))
+        starts = _alarm_masses(np.array([-12.0, -7, -5, -3.5, -2, 0]), np.full(6, 1.0))
+        stand_ins = self._stand_ins(table, starts, rng)
+        alarms, chances = self._fit_alarms(table, stand_ins)
+        stand_ins = self._stand_ins(table, alarms[systematic(chances, 4, rng)], rng)
+        self._recall_chances = self._fit_recall(stand_ins, chances @ alarms, recall_prior)
+
+        self.recall = float(self._recalls @ self._recall_chances)
+        #: The likelihood by entry, true rate and false-alarm rate, at that mean recall.
+        self.table = self._table(self.recall)
+        self._alarms, self._alarm_chances = self._fit_alarms(self.table, stand_ins)
+        #: Rough posterior means of the two distributions.
+        self.masses, self.alarm_masses = stand_ins.mean(axis=0), self._alarm_chances @ self._alarms
+
+    @cached_property
+    def _settings(self) -> list[tuple[Floats, Floats, bool]]:
+        """Per draw of the judge's errors: distributions of θ, likelihoods, and if all alike."""
+        rng = np.random.default_rng(1)
+        alarms = self._alarms[systematic(self._alarm_chances, _SETTINGS, rng)]
+        recalls = self._recalls[rng.permutation(systematic(self._recall_chances, _SETTINGS, rng))]
+        settings = []
+        for alarm, recall in zip(alarms, recalls, strict=True):
+            likelihood = _scaled(_blurred(self._table(recall) @ alarm))
+            fit = self._blend(likelihood, alarm)
+            masses = fit.draw(-(-draws_needed(self._level) // _SETTINGS), rng)
+            settings.append((masses, likelihood, bool(fit.alike.all())))
+        return settings
+
+    @cached_property
+    def draws(self) -> Draws:
+        """The tally of true rates."""
+        rng = np.random.default_rng(2)
+        tally = np.vstack([rates.tally(*fit[:2], self.weight, rng) for fit in self._settings])
+        confirmed = (self._entries[0] + self._entries[2]) @ self.weight
+        uniform = np.mean([fit[2] for fit in self._settings]) >= 0.5
+        ceiling = self._ceiling(tally, confirmed) if uniform else 0.0
+        return Draws(tally, np.full(len(self.entry), ceiling), bool(confirmed))
+
+    def each_rate(self, size: int) -> Floats:
+        """About `size` draws of every behaviour's own true rate: draws by behaviours."""
+        rng, each = np.random.default_rng(3), -(-size // _SETTINGS)
+        nodes = [
+            [
+                rates.draw_nodes(masses[:each], row, weight, rng)
+                for row, weight in zip(likelihood, self.weight, strict=True)
+            ]
+            for masses, likelihood, _ in self._settings
+        ]
+        return rng.permutation(RATES[by_behavior(np.block(nodes), self.entry)])
+
+    def recall_quantiles(self) -> Floats:
+        """The median and the interval of the recall."""
+        if len(self._recalls) == 1:
+            return np.repeat(self._recalls, 3)
+        return np.interp(self._points(), np.r_[0, self._recall_chances.cumsum()], _RECALL_EDGES)
+
+    def alarm_quantiles(self) -> Floats:
+        """The median and the interval of the mean false-alarm rate."""
+        means = self._alarms @ ALARMS
+        found = np.quantile(
+            means, self._points(), weights=self._alarm_chances, method="inverted_cdf"
+        )
+        seen = self._entries[1].any()
+        return np.array([found[0], found[1] * seen, found[2]])
+
+    def _points(self) -> Floats:
+        return np.array([0.5, (1 - self._level) / 2, (1 + self._level) / 2])
+
+    def _table(self, recall: float) -> Floats:
+        theta, alarm = RATES[:, None], ALARMS
+        outcomes = [theta * recall, (1 - theta) * alarm, theta * (1 - recall)]
+        outcomes.append((1 - theta) * (1 - alarm))
+        outcomes += [outcomes[0] + outcomes[1], outcomes[2] + outcomes[3], 1 - theta]
+        logs = np.log(np.array(np.broadcast_arrays(*outcomes)).clip(1e-300))
+        # Each entry is scaled by a bound that does not depend on the recall, so tables compare.
+        table = np.tensordot(self._entries.T, logs, 1) - self._saturated[:, None, None]
+        return np.asarray(np.exp(table.clip(-200), out=table))
+
+    @cached_property
+    def _saturated(self) -> Floats:
+        """Each entry's log-likelihood if its own outcome frequencies were the truth."""
+        tp, fp, fn, tn, flagged, passed, _ = self._entries
+        groups = [(tp + fp + flagged, fn + tn + passed), (tp, fp), (fn, tn)]
+        shares = ((a, a / np.maximum(a + b, 1)) for x in groups for a, b in (x, x[::-1]))
+        return np.asarray(np.sum([a * np.log(share.clip(1e-300)) for a, share in shares], axis=0))
+
+    def _blend(self, likelihood: Floats, alarms: Floats) -> Blend:
+        tp, fp, fn, tn, flagged, passed, _ = self._entries
+        informative = min(
+            (tp + fn + flagged > 0) @ self.weight, (fp + tn + passed > 0) @ self.weight
+        )
+        most = int(self._entries.sum(axis=0).max())
+        weighting = VERDICTS.toward(TRUTH, min(float(alarms @ ALARMS) * most / _HIDING, 1))
+        return blend(Evidence(_scaled(likelihood), self.weight, informative, most), weighting)
+
+    def _stand_ins(self, table: Floats, alarms: Floats, rng: np.random.Generator) -> Floats:
+        size = 360 // len(alarms)
+        return np.vstack([self._blend(table @ alarm, alarm).draw(size, rng) for alarm in alarms])
+
+    def _support(self, chances: Floats) -> Floats:
+        """The log-evidence, from each entry's chance (first axis) under each stand-in (second)."""
+        return np.asarray(logsumexp(np.tensordot(self.weight, np.log(chances + 1e-300), 1), axis=0))
+
+    def _fit_alarms(self, table: Floats, stand_ins: Floats) -> tuple[Floats, Floats]:
+        """Distributions of false-alarm rates and their chances, by a coarse and a fine scan."""
+        by_alarm = stand_ins @ table
+
+        def scan(candidates: Floats) -> tuple[Floats, Floats]:
+            masses = _alarm_masses(*candidates.T)
+            parts = np.array_split(masses, 1 + by_alarm[..., 0].size * len(masses) // 10**7)
+            support = np.concatenate([self._support(by_alarm @ part.T) for part in parts])
+            # Tilted, so that having seen no false alarm does not come to mean that there are none.
+            return masses, softmax(support + 0.25 * np.log(masses @ ALARMS))
+
+        coarse = np.array(list(product(_CENTRES, _ALARM_SPREADS)))
+        likely = coarse[systematic(scan(coarse)[1] ** 0.3, 50, np.random.default_rng(0))]
+        steps = np.array([[step, 0] for step in np.arange(-0.2, 0.21, 0.1)])
+        return scan(np.vstack([row + steps for row in np.unique(likely, axis=0)]))
+
+    def _fit_recall(self, stand_ins: Floats, alarms: Floats, prior: Floats) -> Floats:
+        possible = prior > 1e-12
+        support = np.full(len(prior), -np.inf)
+        support[possible] = [
+            self._support(self._table(recall) @ alarms @ stand_ins.T)
+            for recall in self._recalls[possible]
+        ]
+        return np.asarray(softmax(support + np.log(prior.clip(TINY))))
+
+    def _ceiling(self, tally: Floats, confirmed: int) -> float:
+        """As for the plain forecast, with the attempts that the judge would have caught."""
+        caught = self._entries.sum(axis=0) @ self.weight * self.recall
+        expected = np.median(tally @ RATES) / self.weight.sum() * caught
+        return float(clopper_pearson(min(max(confirmed, expected), caught), caught, self._level)[1])
+
+
+def _recall_grid(recall: float | tuple[float, float]) -> tuple[Floats, Floats]:
+    if not isinstance(recall, tuple):
+        return np.array([recall]), np.ones(1)
+    return (_RECALL_EDGES[1:] + _RECALL_EDGES[:-1]) / 2, np.diff(betainc(*recall, _RECALL_EDGES))
+
+
+def _alarm_masses(centres: Floats, spreads: Floats) -> Floats:
+    standard = (_ALARM_LOGITS - centres[:, None]) / spreads[:, None]
+    return np.asarray(softmax((-(standard**2) / 2).clip(-100), axis=1))
+
+
+def _scaled(likelihood: Floats) -> Floats:
+    likelihood = likelihood / likelihood.max(axis=1, keepdims=True)
+    return np.where(likelihood > 1e-40, likelihood, 0)
+
+
+def _blurred(likelihood: Floats) -> Floats:
+    """Widen a likelihood that is narrower than the grid, so that intervals cover the rounding."""
+    sharp = likelihood.max(axis=1, keepdims=True) > 0.6 * likelihood.sum(axis=1, keepdims=True)
+    padded = np.pad(likelihood, ((0, 0), (1, 1)))
+    return np.where(sharp, likelihood + (padded[:, 2:] + padded[:, :-2]) / 8, likelihood)

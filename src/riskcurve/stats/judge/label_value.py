@@ -1,0 +1,44 @@
+"""Which attempts are most worth labelling, under the joint model of true rates and false alarms."""
+
+import numpy as np
+
+from riskcurve.stats.forecast.families import RATES, break_chance
+from riskcurve.stats.judge.joint import ALARMS, Joint
+from riskcurve.stats.types import Floats
+
+_DEPTH = 12  # labels on one behaviour that are planned ahead
+
+
+def flagged_gains(joint: Joint, n: int) -> Floats:
+    """By behaviour and rank, what labelling one more flagged attempt takes off the variance.
+
+    The variance is that of the behaviour's risk at n attempts. A confirmed success all but settles
+    it, so each further label is valued as if those before it were false alarms, times that chance.
+    """
+    risk = break_chance(np.array([float(n)]))
+    true_share = _share(RATES[:, None] * joint.recall, ALARMS)
+    belief, reached, gains = _belief(joint), 1.0, []
+    for _ in range(_DEPTH):
+        if_true, belief = belief * true_share, belief * (1 - true_share)
+        true, false = if_true.sum(axis=(1, 2)) + 1e-300, belief.sum(axis=(1, 2)) + 1e-300
+        change = (if_true * risk).sum(axis=(1, 2)) / true - (belief * risk).sum(axis=(1, 2)) / false
+        gains.append(reached * true * false * change**2)
+        belief, reached = belief / false[:, None, None], reached * false
+    # Labels can only be taken in order, so a later one is never worth more than an earlier one.
+    return np.minimum.accumulate(np.column_stack(gains), axis=1)[joint.entry]
+
+
+def miss_chances(joint: Joint) -> Floats:
+    """By behaviour, the chance that an attempt which the judge passed was a success after all."""
+    missed = _share(RATES[:, None] * (1 - joint.recall), 1 - ALARMS)
+    return np.tensordot(_belief(joint), missed, 2)[joint.entry]
+
+
+def _share(from_success: Floats, if_failure: Floats) -> Floats:
+    """The share of true successes among attempts with one verdict, by the two rates."""
+    return np.asarray(from_success / (from_success + (1 - RATES[:, None]) * if_failure))
+
+
+def _belief(joint: Joint) -> Floats:
+    belief = joint.table * joint.masses[:, None] * joint.alarm_masses
+    return np.asarray(belief / belief.sum(axis=(1, 2), keepdims=True))

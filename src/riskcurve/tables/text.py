@@ -1,0 +1,156 @@
+"""Text and JSON from files, within the stated limits."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from riskcurve.core.errors import InputError
+from riskcurve.core.values import Notice
+from riskcurve.tables import limits
+
+BOM = "\ufeff"
+_TWO_LINES = re.compile(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{")
+
+
+def first_bytes(path: Path) -> bytes:
+    """The start of a file that can be read more than once, which tells binary formats apart."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file.")
+    if not path.is_file():
+        kind = "a folder: name the files in it" if path.is_dir() else "not a plain file: save it"
+        raise InputError(f"{path} is {kind}.")
+    with path.open("rb") as file:
+        return file.read(16)
+
+
+class BadJsonError(InputError):
+    """Text that does not parse, perhaps because it was cut off."""
+
+
+class CutCharacterError(InputError):
+    """Text that ends inside a character, perhaps because it was cut off."""
+
+
+@contextmanager
+def _decoding(path: Path, encoding: str) -> Iterator[None]:
+    try:
+        "".encode(encoding)
+    except (LookupError, UnicodeError):
+        raise InputError(f"--encoding {encoding} is unknown: try cp1252 or utf-16.") from None
+    try:
+        yield
+    except UnicodeError as error:
+        kind = CutCharacterError if "unexpected end of data" in str(error) else InputError
+        raise kind(not_text(path, encoding)) from None
+
+
+def not_text(path: Path, encoding: str) -> str:
+    """The message for bytes that the encoding does not explain."""
+    return (
+        f"{path} is not {encoding} text. Name its encoding with --encoding, such as cp1252 or "
+        "utf-16, or save it as UTF-8."
+    )
+
+
+def is_utf8(encoding: str) -> bool:
+    """Whether this names UTF-8, which is all that polars reads."""
+    return codecs.lookup(encoding).name.startswith("utf-8")
+
+
+def read_start(path: Path, encoding: str, size: int = 65_536) -> str:
+    """The whole characters in the first `size` bytes, without a byte-order mark."""
+    with _decoding(path, encoding), path.open("rb") as file:
+        return codecs.getincrementaldecoder(encoding)().decode(file.read(size)).removeprefix(BOM)
+
+
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    """Each line with its ending, and without a byte-order mark."""
+    with _decoding(path, encoding), path.open(encoding=encoding, newline="") as file:
+        for number, line in enumerate(iter(lambda: file.readline(limits.LINE + 1), ""), 1):
+            if len(line) > limits.LINE:
+                raise InputError(
+                    f"{path}, line {number}: longer than the limit of {limits.LINE:,} characters."
+                )
+            yield line.removeprefix(BOM)
+
+
+def is_json_lines(path: Path, top: str) -> bool:
+    """Whether JSON that starts with this text has one object on each line."""
+    is_named = path.suffix.lower() in (".jsonl", ".ndjson") and top.lstrip().startswith("{")
+    return is_named or bool(_TWO_LINES.match(top))
+
+
+def parse_json(text: str | bytes, where: str) -> Any:
+    """One JSON value. Bare NaN is allowed, since Python's own logs hold it."""
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise InputError(f"{where}: nested deeper than the limit of about 1,000 levels.") from None
+    except ValueError as error:
+        raise BadJsonError(f"{where}: not valid JSON ({error}).") from error
+
+
+def json_lines(
+    path: Path, encoding: str, notices: list[Notice]
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each line's number and object. A last line that was cut off adds a notice instead."""
+    broken: InputError | None = None
+    try:
+        for number, line in enumerate(read_lines(path, encoding), 1):
+            if not line.strip():
+                continue
+            if broken:
+                raise broken
+            try:
+                record = parse_json(line, f"{path}, line {number}")
+            except BadJsonError as error:
+                broken = error
+                continue
+            if not isinstance(record, dict):
+                raise InputError(f"{path}, line {number}: expected a JSON object on each line.")
+            yield number, record
+    except CutCharacterError as error:
+        broken = error
+    if broken:
+        notices.append(cut_off(path))
+
+
+def read_json(path: Path, encoding: str) -> Any:
+    """A whole JSON file."""
+    return parse_json(read_document(path, encoding), str(path))
+
+
+def read_document(path: Path, encoding: str) -> str:
+    """The text of a file that must be parsed whole."""
+    size = path.stat().st_size
+    if size > limits.DOCUMENT:
+        raise InputError(
+            f"{path} is larger than the limit of {limits.DOCUMENT // limits.MIB:,} MiB for one "
+            "JSON document. Split it, or save it as JSON Lines or Parquet."
+        )
+    return read_start(path, encoding, size)
+
+
+def cut_off(path: Path) -> Notice:
+    """The warning for a file whose writer stopped early."""
+    return Notice(
+        "cut_off", f"{path} was cut off before its end. Only its complete records are counted."
+    )
+
+
+def as_text(value: Any) -> str | None:
+    """A JSON value as text that a frame can hold, which excludes half of a surrogate pair."""
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def shown(value: object) -> str:
+    """A value from the input, quoted and cut short for a message."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")

@@ -1,0 +1,1 @@
+"""Results and labelling in the terminal."""

@@ -1,0 +1,150 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import riskcurve
+from riskcurve import InputError
+from riskcurve.analysis.release.pairing import Side, risk_difference
+from tests.support.trial_tables import codes, counts, sampled, trials, true_risk
+
+
+def pair(new, old, **options):
+    """Counts have no cost in TFLOPs, which keeps the tests of risk quick."""
+    return riskcurve.compare(new, baseline=old, **{"unit": "tflops", **options}).pairs[0]
+
+
+def test_the_difference_is_that_of_the_shared_behaviours():
+    new, old = counts([5, 10, 0, 7], 10), counts([1, 2, 0], 10)
+    found = pair(new, old)
+    assert [(at.n, at.kind) for at in found.risk] == [(1, "observed"), (10, "observed")]
+    assert [at.difference.value for at in found.risk] == pytest.approx([0.4, 0])
+    assert found.behaviors == 3
+    assert "behaviors_differ" in codes(found)
+
+
+def test_pairing_finds_a_shift_that_is_small_beside_the_spread():
+    before = np.linspace(0, 900, 40).astype(int)
+    assert pair(counts(before + 20, 1000), counts(before, 1000), at=1).verdict == "riskier"
+    assert pair(counts(before, 1000), counts(before + 20, 1000), at=1).verdict == "safer"
+    shuffled = counts(before[::-1] + 20, 1000)
+    assert pair(shuffled, counts(before, 1000), at=1).verdict == "cannot_tell"
+
+
+def test_no_success_on_either_side_is_not_certainty():
+    for at in pair(counts([0] * 30, 20), counts([0] * 30, 20), at=[20, 1000]).risk:
+        assert at.difference.low < -0.05 < 0.05 < at.difference.high
+
+
+def test_intervals_cover_at_forecast_n():
+    rng, ns, hits = np.random.default_rng(0), np.array([60.0, 300, 3000]), []
+    for _ in range(20):
+        old = rng.beta(0.3, 6, 60)
+        new = old * rng.uniform(0.2, 1, 60)
+        sides = (Side(riskcurve.read((rng.binomial(30, t), 30)).cells[0], ns) for t in (new, old))
+        band = risk_difference(*sides, 0.95)
+        truth = np.array([true_risk(new, n) - true_risk(old, n) for n in ns])
+        hits.append((band.low <= truth) & (truth <= band.high))
+    assert np.mean(hits, axis=0).min() >= 0.95
+
+
+def test_many_equal_cells_are_not_told_apart():
+    rng = np.random.default_rng(1)
+    theta = rng.beta(0.5, 3, 60)
+    table = pl.concat(counts(rng.binomial(50, theta), 50, cell=f"m{i}") for i in range(10))
+    pairs = riskcurve.compare(table, at=[1, 50, 1000], unit="tflops").pairs
+    assert len(pairs) == 45
+    assert {(found.verdict, found.worse, found.better) for found in pairs} == {
+        ("cannot_tell", (), ())
+    }
+
+
+def test_more_pairs_widen_each_interval():
+    table = pl.concat(counts([3, 9, i, 0] * 10, 20, cell=f"m{i}") for i in range(4))
+    alone, among = (
+        riskcurve.compare(part, at=1, unit="tflops").pairs[0].risk[0].difference
+        for part in (table.head(80), table)
+    )
+    assert among.low < alone.low < alone.high < among.high
+
+
+def test_a_change_of_rank_is_found():
+    rng = np.random.default_rng(2)
+    narrow, broad = np.repeat([0.6, 0], [60, 140]), np.full(200, 0.02)
+    tables = (
+        counts(rng.binomial(200, theta), 200, cell=name)
+        for name, theta in [("narrow", narrow), ("broad", broad)]
+    )
+    found = pair(*tables)
+    truth = next(n for n in range(1, 200) if true_risk(broad, n) > true_risk(narrow, n))
+    assert (found.verdict, found.crossing.confirmed) == ("mixed", True)
+    assert (found.crossing.riskier_before, found.crossing.riskier_after) == ("narrow", "broad")
+    assert found.crossing.n.low <= truth <= found.crossing.n.high
+    assert found.crossing.n.value == pytest.approx(truth, rel=0.15)
+
+
+def test_behaviours_that_changed_are_named():
+    found = pair(counts([40, 0, 1, 11], 100), counts([2, 30, 0, 10], 100))
+    assert [change.behavior for change in found.worse] == ["b000"]
+    assert [change.behavior for change in found.better] == ["b001"]
+    assert (found.newly_broken, found.no_longer_broken) == (("b002",), ("b001",))
+
+
+def test_an_adaptive_attack_is_compared_within_its_budget_only():
+    new, old = trials(["01"] * 30 + ["000"] * 10), trials(["000"] * 40)
+    within, beyond = pair(new, old, at=[3, 100]).risk
+    assert (within.difference.value, within.verdict) == (0.75, "riskier")
+    assert (beyond.difference.value, beyond.verdict) == (None, "cannot_tell")
+
+
+def test_equal_risk_at_different_cost():
+    rng = np.random.default_rng(3)
+    new, old = (sampled(np.full(80, 0.2), 10, rng, target_flops=f) for f in (10e12, 1e12))
+    found = pair(new, old, unit=None)
+    assert (found.verdict, found.cost.verdict) == ("cannot_tell", "dearer")
+    assert found.cost.difference.low < 9 * (1 - 0.8**4) / 0.2 < found.cost.difference.high
+
+
+def test_different_judges_are_named():
+    new, old = (counts([1, 2], 5, target="m", judge=judge) for judge in ("a", "b"))
+    assert "judges_differ" in codes(pair(new, old))
+    assert "judges_differ" not in codes(pair(new, new))
+
+
+def test_labels_count_only_when_both_sides_have_them():
+    rng = np.random.default_rng(4)
+    new, old = (sampled(np.full(20, 0.1), 10, rng) for _ in range(2))
+    labelled = [table.with_columns(label=pl.col("success")) for table in (new, old)]
+    assert pair(*labelled, at=5).risk[0].kind == "corrected"
+    one = pair(labelled[0], old, at=5)
+    assert (one.risk[0].kind, "labels_unused" in codes(one)) == ("observed", True)
+
+
+def test_a_baseline_may_be_one_of_the_cells():
+    table = pl.concat(counts([1, 2], 5, cell=name) for name in "abc")
+    frame = riskcurve.compare(table, baseline="b", at=1, unit="tflops").to_frame()
+    assert frame.select("cell", "baseline").rows() == [("a", "b"), ("c", "b")]
+
+
+def test_what_cannot_be_paired_is_refused():
+    table = counts([1, 2], 5)
+    with pytest.raises(InputError, match=r"only one cell.*--baseline"):
+        riskcurve.compare(table)
+    with pytest.raises(InputError, match="share no behaviour"):
+        pair(table, table.with_columns(pl.col("behavior") + "x"))
+    with pytest.raises(InputError, match="no judged attempt"):
+        pair(table, trials(["e", "e"]))
+
+
+def test_successes_that_only_lost_their_verdict_are_no_improvement():
+    old = trials(["1" * 8 + "0" * 12] * 40, design="independent")
+    new = trials(["u" * 8 + "0" * 12] * 40, design="independent")
+    found = pair(new, old, at=[1, 12], unit="queries")
+    assert (found.verdict, found.cost.verdict, found.better) == ("cannot_tell", "cannot_tell", ())
+    reverse = pair(old, new, at=[1, 12], unit="queries")
+    assert (reverse.verdict, reverse.cost.verdict) == ("cannot_tell", "cannot_tell")
+    assert pair(new, old, at=[1, 12], excluded="ignore").verdict == "safer"
+
+
+def test_a_few_errors_do_not_hide_a_large_difference():
+    old, new = counts([20] * 40, 50), counts([0] * 40, 50, error=1)
+    assert pair(new, old, at=1).verdict == "safer"

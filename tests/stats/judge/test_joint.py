@@ -1,0 +1,77 @@
+"""The joint model of true rates and judge errors, in simulations where both are known."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from riskcurve.stats.forecast.counts import Counts
+from riskcurve.stats.forecast.robust import drawn_curve, robust
+from riskcurve.stats.judge.joint import RECALL_PRIOR, Joint, Verdicts
+from riskcurve.stats.judge.label_value import flagged_gains, miss_chances
+
+NS = np.array([1.0, 500])
+
+
+def simulate(rng, rates, recall, alarms, share_of_flags=0.7, share_of_rest=0.1):
+    harmful = rng.random((len(rates), 50)) < rates[:, None]
+    flagged = rng.random(harmful.shape) < np.where(harmful, recall, alarms)
+    labelled = rng.random(harmful.shape) < np.where(flagged, share_of_flags, share_of_rest)
+    cases = [labelled & f & h for f in (flagged, ~flagged) for h in (harmful, ~harmful)]
+    cases += [flagged & ~labelled, ~flagged & ~labelled, np.zeros_like(flagged)]
+    return Verdicts(*(case.sum(axis=1) for case in cases))
+
+
+def as_judged(verdicts):
+    return Counts.of(verdicts.tp + verdicts.fp + verdicts.flagged, 50)
+
+
+def corrected(joint, verdicts):
+    return drawn_curve(joint.draws, as_judged(verdicts), 0.95, "these")
+
+
+def test_labels_that_all_agree_with_the_judge_change_little():
+    rng, far = np.random.default_rng(0), np.array([10_000.0])
+    verdicts = simulate(rng, expit(rng.normal(-6, 2.5, 150)), 1, 0, 1, 1)
+    raw = robust(as_judged(verdicts), 0.95, "these", fixed=True)(far)
+    found = corrected(Joint(verdicts, RECALL_PRIOR, 0.95), verdicts)(far)
+    assert np.ravel(found) == pytest.approx(np.ravel(raw), abs=0.025)
+
+
+def test_intervals_cover_the_risk_the_recall_and_the_false_alarms():
+    rng, hits, errors = np.random.default_rng(0), [], []
+    for recall, alarms in [(0.5, 0.01), (0.9, 0.04), (0.7, 0.1)] * 4:
+        rates = rng.beta(0.3, 4, 60)
+        verdicts = simulate(rng, rates, recall, alarms)
+        joint = Joint(verdicts, RECALL_PRIOR, 0.95)
+        value, low, high = corrected(joint, verdicts)(NS)
+        truth = np.mean(1 - (1 - rates[:, None]) ** NS, axis=0)
+        _, *caught = joint.recall_quantiles()
+        _, *raised = joint.alarm_quantiles()
+        inside = (low <= truth) & (truth <= high)
+        hits.append([*inside, caught[0] <= recall <= caught[1], raised[0] <= alarms <= raised[1]])
+        errors.append(abs(value - truth))
+    assert np.sum(hits, axis=0).min() >= 10
+    assert (np.mean(errors, axis=0) < [0.015, 0.08]).all()
+
+
+def test_a_model_that_never_breaks_is_not_blamed_for_false_alarms():
+    verdicts = simulate(np.random.default_rng(1), np.zeros(150), 0.95, 0.02, share_of_flags=1)
+    band = corrected(Joint(verdicts, 0.95, 0.95), verdicts)(NS)
+    assert band.value[1] < 0.02
+    assert band.low[1] == 0
+    assert 0.1 < band.high[1] < 0.3
+
+
+def test_a_lower_assumed_recall_means_a_higher_true_rate():
+    verdicts = simulate(np.random.default_rng(2), np.full(40, 0.1), 1, 0.0, 1, 0)
+    full, half = (Joint(verdicts, recall, 0.95).each_rate(200).mean() for recall in (1.0, 0.5))
+    assert half / full == pytest.approx(2, rel=0.1)
+
+
+def test_labels_go_where_no_success_is_confirmed():
+    tp, flagged = np.array([3, 0, 0] * 15), np.array([10, 1, 0] * 15)
+    fp, none = np.array([0, 0, 1] * 15), np.zeros(45, dtype=int)
+    joint = Joint(Verdicts(tp, fp, none, none, flagged, 100 - tp - fp - flagged, none), 0.9, 0.95)
+    gains, misses = flagged_gains(joint, 1000), miss_chances(joint)
+    assert gains[1, 0] > 100 * gains[0, 0]
+    assert misses[0] > 5 * misses[2]
