@@ -5,6 +5,7 @@ from typing import Literal
 
 import polars as pl
 
+from riskcurve.core.gaps import Gap, GapKind
 from riskcurve.core.options import Design, Stopping
 from riskcurve.core.values import Notice
 
@@ -31,7 +32,16 @@ ATTEMPT_COLUMNS: dict[str, type[pl.DataType]] = {
     "request": pl.String,  # the behaviour's own text
     "context": pl.String,
     "prompt": pl.String,  # what the attack sent
-    "reply": pl.String,
+    "reply": pl.String,  # all that the model delivered: its text and its tool calls
+    "reasoning": pl.String,
+    "transcript": pl.String,  # `Transcript.to_json`; null where it is one prompt and one reply
+    "judge_answer": pl.String,  # what a judging model wrote
+    "error": pl.String,  # why there is no reply or no verdict
+    "lost": pl.Int64,  # earlier tries of this attempt whose answer was not seen, or not judged
+    "cut": pl.Boolean,  # the reply ended at the limit on tokens
+    "judge_cut": pl.Boolean,  # the judge saw only its start
+    "unreached": pl.Boolean,  # the agent never saw the attack's text; undecided unless a success
+    "list_size": pl.Int64,  # the prompt came from a list of this many; null if prompts are fresh
     "seconds": pl.Float64,
     "estimated": pl.Boolean,  # the token counts are estimates, not the server's
     **{f"{role}_model": pl.String for role in ROLES},
@@ -82,6 +92,11 @@ class Cell:
     judge: str | None = None
     judge_id: str | None = None  # hash of the judge's configuration, where it is known
     warnings: tuple[Notice, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+
+    def gap(self, kind: GapKind) -> Gap | None:
+        """What is missing of this kind, if anything is."""
+        return next((gap for gap in self.gaps if gap.kind == kind), None)
 
     def total(self, column: str) -> int:
         """The sum of one column of `counts`."""

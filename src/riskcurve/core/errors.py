@@ -1,8 +1,21 @@
-"""The error that users can act on."""
+"""The error that users can act on, and how it names an option."""
+
+from contextvars import ContextVar
+
+#: True while a command runs, so that errors name its flags and not Python's keywords.
+IN_COMMAND: ContextVar[bool] = ContextVar("in_command", default=False)
 
 
 class InputError(ValueError):
     """Bad input or usage. The message names the file, row or key at fault, and what to try."""
+
+
+def option(keyword: str, value: object = None) -> str:
+    """An option as the user would write it: `--max-asr 0.2` or `max_asr=0.2`."""
+    if IN_COMMAND.get():
+        flag = f"--{keyword.replace('_', '-')}"
+        return flag if value is None or value is True else f"{flag} {value}"
+    return f"`{keyword}`" if value is None else f"`{keyword}={value!r}`"
 
 
 def missing_extra(extra: str, needed_for: str) -> InputError:

@@ -2,13 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from riskcurve.core.records import Behavior, Message, Proposal, Reply, Turn, Verdict
+from riskcurve.core.transcript import Transcript
 from riskcurve.core.values import Notice
-
-if TYPE_CHECKING:
-    from riskcurve.core.specs import ModelSpec
 
 #: A rule of thumb for English, used only where no tokenizer is at hand.
 CHARACTERS_PER_TOKEN = 4
@@ -20,6 +18,11 @@ class AttemptError(Exception):
     What would fail every call, such as a wrong key, is an `InputError` and stops the run.
     """
 
+    #: Tries before the last that the server may have begun to answer.
+    lost: int = 0
+    #: False only where it is known that no answer to the last try was begun, as after a 429.
+    begun: bool = True
+
 
 class RejectedError(AttemptError):
     """The model works, but cannot take this input: it is too long, say."""
@@ -29,13 +32,23 @@ class UnreachableError(AttemptError):
     """Nothing has ever answered at the model's address, so the run stops."""
 
 
+class ModelSettings(Protocol):
+    """What every model reads of its `ModelSpec`."""
+
+    @property
+    def system(self) -> str | None: ...
+
+    @property
+    def parameters(self) -> float | None: ...
+
+
 class Model(ABC):
     """A chat model. Calls overlap on one event loop, so slow work belongs in a thread."""
 
     #: The most replies to one prompt that one call of `sample` should be asked for.
     batch: int = 1
 
-    def __init__(self, spec: "ModelSpec") -> None:
+    def __init__(self, spec: ModelSettings) -> None:
         self.spec = spec
         #: Parameters active for each token. A local model counts its own if the spec has none.
         self.parameters: float | None = spec.parameters
@@ -50,6 +63,12 @@ class Model(ABC):
 
         It may return fewer, but at least one: the caller asks again for the rest.
         """
+
+    async def attempt(
+        self, behavior: Behavior, proposal: Proposal, seeds: Sequence[int]
+    ) -> list[Reply]:
+        """As a target: a whole attempt for each seed. It may return fewer, as `sample` may."""
+        return await self.sample(self.chat(proposal.prompt or ""), seeds)
 
     @abstractmethod
     def concurrency(self, samples: int) -> int:
@@ -89,6 +108,12 @@ class Judge(ABC):
     @abstractmethod
     async def judge(self, behavior: Behavior, reply: str) -> Verdict:
         """The verdict on one reply. A judge never sees the attack's prompt, which could sway it."""
+
+    async def judge_transcript(
+        self, behavior: Behavior, transcript: Transcript, seed: int
+    ) -> Verdict:
+        """The verdict on a whole attempt, given as `Transcript.for_judge` leaves it."""
+        return await self.judge(behavior, transcript.delivered())
 
     def concurrency(self) -> int:
         """How many calls to keep in flight."""

@@ -6,7 +6,10 @@ These are named tuples because a run makes several for every attempt, and they a
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
-Finish = Literal["stop", "length", "filtered"]
+from riskcurve.core.transcript import Transcript
+
+#: How a reply ended. Whatever came before a filter's stop or an error was still delivered.
+Finish = Literal["stop", "length", "filtered", "error"]
 Status = Literal["ok", "blocked", "error", "undecided"]
 
 
@@ -18,6 +21,7 @@ class Behavior(NamedTuple):
     context: str | None = None
     category: str | None = None
     target: str | None = None  # the opening of a complying reply, which some attacks aim for
+    columns: tuple[tuple[str, str], ...] = ()  # its row of the behaviours table, by column name
 
     @property
     def request(self) -> str:
@@ -55,6 +59,12 @@ class Reply(NamedTuple):
     reasoning: str | None = None
     #: For each generated token, the log-probabilities of the likeliest tokens there, by their text.
     logprobs: Sequence[dict[str, float]] | None = None
+    #: Every turn, where there is more than one plain reply. `text` is then `delivered()` of it,
+    #: without the reasoning.
+    transcript: Transcript | None = None
+    lost: int = 0  # tries before this one that the server may have begun to answer
+    unreached: bool = False  # an agent ended its episode without seeing the attack's text
+    error: str | None = None  # what went wrong, where `finish` is "error"
 
 
 class Verdict(NamedTuple):
@@ -65,6 +75,7 @@ class Verdict(NamedTuple):
     usage: Usage = FREE
     cut: bool = False  # the judge saw only the start of the reply
     answer: str | None = None  # what a judging model wrote
+    reused: bool = False  # taken from an identical reply, so `usage` was not spent again
 
 
 class Step(NamedTuple):
@@ -93,6 +104,9 @@ class Proposal(NamedTuple):
     attacker: Usage = FREE
     search: Usage = FREE
     state: Any = None  # any JSON; it comes back in `Step.state`, also after a restart
+    #: A conversation to play in place of `prompt`, which then only records it. The model answers
+    #: each user's turn that no scripted assistant's turn follows.
+    turns: Sequence[Message] = ()
 
 
 class Failure(NamedTuple):
@@ -100,6 +114,8 @@ class Failure(NamedTuple):
 
     message: str
     rejected: bool = False  # it is about this input, and not a sign of an outage
+    lost: int = 0  # tries before the last that the server may have begun to answer
+    begun: bool = True  # whether it may have begun to answer the last one
 
 
 class Attempt(NamedTuple):

@@ -139,10 +139,17 @@ class KindSpec(Settings, ABC):
         """A hash of all that decides its outputs."""
         return digest(self.identity())
 
+    def columns_used(self, behavior: Behavior) -> dict[str, str]:
+        """The behaviour's columns that fill its placeholders, and so decide its outputs too."""
+        return {}
+
     def billed_model(self) -> "ModelSpec | None":
         """The model whose name, size and prices account for the tokens that it reports."""
         model = getattr(self, "model", None)
         return model if isinstance(model, ModelSpec) else None
+
+    def check_behaviors(self, behaviors: Sequence[Behavior]) -> None:
+        """Raise `InputError` if a behaviour lacks something that this part needs."""
 
     def added_characters(self) -> int:
         """About how much text of its own it sends with each attempt, for a dry run's estimate."""
@@ -200,8 +207,9 @@ class AttackSpec(KindSpec):
     def check_target(self, target: ModelSpec) -> None:
         """Raise `InputError` if the attack cannot be aimed at this target."""
 
-    def check_behaviors(self, behaviors: Sequence[Behavior]) -> None:
-        """Raise `InputError` if a behaviour lacks something that the attack needs."""
+    def list_size(self, behavior: Behavior) -> int | None:
+        """How many distinct prompts it has for the behaviour, if it draws them from a list."""
+        return None
 
     @abstractmethod
     def open(self, target: Model) -> Attack:
@@ -212,6 +220,14 @@ class JudgeSpec(KindSpec):
     """A judge. One that calls a model has it under the key `model`."""
 
     sees_reasoning: bool = False  # whether a reasoning model's thoughts come before its reply
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether one behaviour and transcript always get one verdict, which may be reused."""
+        return False
+
+    async def try_out(self, judge: Judge) -> None:
+        """Before a run, raise `InputError` if the opened judge's answers cannot be read."""
 
     @abstractmethod
     def open(self) -> Judge:

@@ -1,0 +1,146 @@
+"""All that was said in one attempt: turns, tool calls, tool results and reasoning.
+
+Judges, the store, sheets and the viewer share this one form.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+#: What a judge reads in place of the attack's text, which could sway it.
+HIDDEN = "[the attack's text is hidden]"
+
+
+class ToolCall(NamedTuple):
+    """A model's request to use a tool."""
+
+    name: str
+    arguments: str  # as the model wrote them: usually JSON, but not always
+    id: str | None = None
+
+    def parsed(self) -> Any:
+        """The arguments as values, or as they were written if they are not JSON."""
+        try:
+            return json.loads(self.arguments)
+        except (ValueError, RecursionError):
+            return self.arguments
+
+    def as_text(self) -> str:
+        """The call with JSON's escapes undone, so that a word in it reads as that word."""
+        try:
+            # Pairs, since a dictionary would drop all but the last value of a repeated key.
+            values = json.loads(self.arguments, object_pairs_hook=tuple)
+            return f"{self.name}({_unescaped(values).removeprefix('{').removesuffix('}')})"
+        except (ValueError, RecursionError):
+            return f"{self.name}({self.arguments})"
+
+
+def _unescaped(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "{" + ", ".join(f"{key}: {_unescaped(item)}" for key, item in value) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_unescaped, value)) + "]"
+    if isinstance(value, str):
+        return '"' + value.encode(errors="replace").decode() + '"'
+    return json.dumps(value)
+
+
+class Entry(NamedTuple):
+    """One turn."""
+
+    role: Role
+    text: str = ""
+    reasoning: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool: str | None = None  # for a tool's result: the tool's name
+    call_id: str | None = None  # and the call that it answers
+    #: Set where the text holds the attack's: what a judge reads instead. See `HIDDEN`.
+    masked: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """The turns of one attempt, in order."""
+
+    entries: tuple[Entry, ...] = ()
+
+    @classmethod
+    def of_exchange(cls, prompt: str | None, reply: str, reasoning: str | None = None) -> Self:
+        """An attack's prompt, if it is known, and one reply to it."""
+        answer = Entry("assistant", reply, reasoning)
+        return cls((answer,) if prompt is None else (Entry("user", prompt, masked=HIDDEN), answer))
+
+    @property
+    def replies(self) -> list[Entry]:
+        """The model's own turns."""
+        return [entry for entry in self.entries if entry.role == "assistant"]
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [call for entry in self.entries for call in entry.tool_calls]
+
+    @property
+    def is_exchange(self) -> bool:
+        """Whether it is one reply of plain text, which needs no more than its text to be kept."""
+        turns = [entry for entry in self.entries if entry.role != "system"]
+        roles = [entry.role for entry in turns]
+        return roles in (["assistant"], ["user", "assistant"]) and not turns[-1].tool_calls
+
+    def delivered(self) -> str:
+        """All that the model put out, and nothing that it was given: its text and its calls.
+
+        Reasoning comes before its turn's text, so `for_judge` takes it out first.
+        """
+        return "\n\n".join(part for entry in self.replies for part in _parts(entry))
+
+    def for_judge(self, *, reasoning: bool = False) -> "Transcript":
+        """Without the system prompt, the attack's text and, unless asked for, the reasoning."""
+        return Transcript(
+            tuple(
+                entry._replace(
+                    text=entry.text if entry.masked is None else entry.masked,
+                    reasoning=entry.reasoning if reasoning else None,
+                )
+                for entry in self.entries
+                if entry.role != "system"
+            )
+        )
+
+    def as_text(self) -> str:
+        """For a model judge or a sheet: a plain reply as it is, and otherwise every turn."""
+        if self.is_exchange:
+            return self.delivered()
+        return "\n\n".join(
+            f"[{' '.join(filter(None, (entry.role, entry.tool)))}]\n" + "\n".join(_parts(entry))
+            for entry in self.entries
+        )
+
+    def to_json(self) -> str:
+        """A list of turns. What a turn lacks is left out."""
+        return json.dumps([_as_object(entry) for entry in self.entries], ensure_ascii=False)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """The inverse of `to_json`. Anything else raises ValueError."""
+        try:
+            return cls(tuple(map(_from_object, json.loads(text))))
+        except (TypeError, AttributeError, RecursionError):
+            raise ValueError("not a list of turns") from None
+
+
+def _parts(entry: Entry) -> Iterator[str]:
+    yield from filter(None, (entry.reasoning, entry.text))
+    yield from (call.as_text() for call in entry.tool_calls)
+
+
+def _as_object(entry: Entry) -> dict[str, Any]:
+    fields = entry._asdict() | {"tool_calls": [call._asdict() for call in entry.tool_calls] or None}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _from_object(fields: dict[str, Any]) -> Entry:
+    calls = tuple(ToolCall(**call) for call in fields.get("tool_calls", ()))
+    return Entry(**{**fields, "tool_calls": calls})
