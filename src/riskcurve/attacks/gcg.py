@@ -44,7 +44,6 @@ class GcgSpec(SearchSpec):
             )
 
     def open(self, target: Model) -> Attack:
-        self.check_target(target.spec)
         assert isinstance(target, LocalModel)
         return Gcg(self, target)
 

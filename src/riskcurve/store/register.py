@@ -84,7 +84,7 @@ def register(connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[
     connection.executemany(
         """INSERT INTO behaviors (name, prompt, context, category, target)
         VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET category = excluded.category""",
-        behaviors,
+        [behavior[:5] for behavior in behaviors],
     )
     judges = [_part(connection, "judge", judge) for judge in spec.judges]
     arms = [

@@ -82,7 +82,7 @@ class VerdictStore:
     def get(self, judge_id: str, behavior: Behavior, reply: str) -> Outcome | None:
         row = self._connection.execute(
             "SELECT success, score, cut FROM verdicts WHERE judge_id = ? AND text_hash = ?",
-            (judge_id, digest([behavior, reply])),
+            (judge_id, digest([behavior[:5], reply])),
         ).fetchone()
         return row and Outcome(None if row[0] is None else bool(row[0]), row[1], bool(row[2]))
 
@@ -90,7 +90,7 @@ class VerdictStore:
         """Keep a verdict. Those that arrive together share one sync to disk."""
         self._connection.execute(
             "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?)",
-            (judge_id, digest([behavior, reply]), outcome.success, outcome.score, outcome.cut),
+            (judge_id, digest([behavior[:5], reply]), outcome.success, outcome.score, outcome.cut),
         )
         if time.monotonic() - self._committed > _COMMIT_SECONDS:
             self._connection.commit()

@@ -77,7 +77,7 @@ class Writer:
 
     def add_attempt(self, trial: int, request: str, attempt: Attempt, checksum: int | None) -> None:
         """Queue an attempt. Its prompt is stored only where it differs from the request."""
-        number, status, (prompt, attacker, search, state), reply, error = attempt
+        number, status, (prompt, attacker, search, state), reply, error = attempt[:4]
         kept = reply if self.keep_replies else None
         texts = (
             None if prompt == request else prompt,
@@ -112,7 +112,7 @@ class Writer:
                 (*key, "error", None, None, 0, 0.0, 0, None, None, verdict.message)
             )
             return
-        success, score, usage, cut, answer = verdict
+        success, score, usage, cut, answer = verdict[:5]
         outcome = ("undecided", None) if success is None else ("ok", int(success))
         cost = (usage.seconds, int(usage.estimated), usage.input_tokens, usage.output_tokens)
         # A judge's answer may quote the reply.
