@@ -77,7 +77,8 @@ class Writer:
 
     def add_attempt(self, trial: int, request: str, attempt: Attempt, checksum: int | None) -> None:
         """Queue an attempt. Its prompt is stored only where it differs from the request."""
-        number, status, (prompt, attacker, search, state), reply, error = attempt[:4]
+        number, status, proposal, reply, error = attempt
+        prompt, attacker, search, state = proposal[:4]
         kept = reply if self.keep_replies else None
         texts = (
             None if prompt == request else prompt,
