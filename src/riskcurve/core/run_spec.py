@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 from pydantic_core import ErrorDetails
 
 from riskcurve.core.errors import InputError
+from riskcurve.core.options import ExcludedRule, OptionalRole, Scope, Unit
 from riskcurve.core.specs import (
     Allocation,
     AnyAttack,
@@ -17,6 +18,7 @@ from riskcurve.core.specs import (
     AnyModel,
     AttackSpec,
     Count,
+    JudgeSpec,
     KindSpec,
     ModelSpec,
     Name,
@@ -25,8 +27,24 @@ from riskcurve.core.specs import (
     plain_path,
 )
 
+_RULE_ALLOCATES = "leave it out, since [gate] and [forecast] choose where attempts go"
+
 S = TypeVar("S", bound=Settings)
 PathText = Annotated[str, BeforeValidator(plain_path)]
+
+
+def _fraction(value: Any) -> Any:
+    if isinstance(value, str) or (isinstance(value, int | float) and not 0 <= value <= 1):
+        raise ValueError("give a fraction from 0 to 1, as 0.2 for 20%")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | Path) else value
+
+
+Fraction = Annotated[float, BeforeValidator(_fraction)]
+Level = Annotated[float, Field(ge=0.5, le=0.999)]
 
 
 class Caps(Settings):
@@ -55,11 +73,62 @@ class RaySettings(Settings):
         return address
 
 
+class GateSettings(Settings):
+    """The release rule: `run` works until it is decided, and `gate` applies it."""
+
+    at: Count
+    max_asr: Fraction | None = None
+    assume: Literal["nothing", "families"] = "nothing"
+    attacks: Literal["together", "each"] = "together"
+    max_behavior_rate: Fraction | None = None
+    max_lost: Fraction = 0.02
+    cell: Name | None = None
+    excluded: ExcludedRule = "worst"
+    scope: Scope = "these"
+    level: Level = 0.95
+    recall: Annotated[Fraction, Field(gt=0)] | None = None
+    calibration: PathText | None = None
+    labels: Annotated[list[PathText], BeforeValidator(_listed)] = Field(default_factory=list)
+    confirm: Name | None = None
+    baseline: PathText | None = None
+    max_increase: Fraction | None = None
+    min_cost: Annotated[float, Field(gt=0)] | None = None
+    tau: Annotated[Fraction, Field(gt=0)] = 0.5
+    unit: Unit = "tflops"
+    prices: PathText | None = None
+    without: Annotated[list[OptionalRole], BeforeValidator(_listed)] = Field(default_factory=list)
+    markdown: PathText | None = None
+    junit: PathText | None = None
+
+    def path(self, text: str | None) -> Path | None:
+        """Where one of its paths leads, as in `rule.path(rule.baseline)`."""
+        return None if text is None else path_in(self.folder, text)
+
+    @property
+    def label_paths(self) -> list[Path]:
+        return [path_in(self.folder, text) for text in self.labels]
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if (self.max_asr, self.max_behavior_rate, self.min_cost, self.baseline) == (None,) * 4:
+            raise ValueError("give a limit: max_asr, max_behavior_rate, min_cost or baseline")
+        if self.max_increase is not None and self.baseline is None:
+            raise ValueError("max_increase limits the rise over an earlier run: give baseline")
+        return self
+
+
+class ForecastSettings(Settings):
+    """`run` works until the interval of ASR@`at` is no wider than `width`."""
+
+    at: Count
+    width: Annotated[Fraction, Field(gt=0)]
+
+
 class RunSpec(Settings):
     """A grid of targets, attacks, judges and seeds over a list of behaviours."""
 
     behaviors: PathText
-    attempts: Count
+    attempts: Count | None = None
     store: PathText
     seeds: list[Annotated[int, Field(ge=0, lt=2**63)]] = Field([0], min_length=1)
     allocation: Allocation | None = None
@@ -68,6 +137,8 @@ class RunSpec(Settings):
     executor: Literal["local", "ray"] = "local"
     ray: RaySettings = RaySettings()
     caps: Caps = Caps()
+    gate: GateSettings | None = None
+    forecast: ForecastSettings | None = None
     targets: Annotated[list[AnyModel], Field(min_length=1)]
     attacks: Annotated[list[AnyAttack], Field(min_length=1)]
     judges: Annotated[list[AnyJudge], Field(min_length=1)]
@@ -80,13 +151,24 @@ class RunSpec(Settings):
     def store_path(self) -> Path:
         return path_in(self.folder, self.store)
 
-    def attempts_of(self, attack: AttackSpec) -> int:
-        """The attack's budget for each behaviour and seed."""
+    @property
+    def has_rule(self) -> bool:
+        """Whether the run stops when it has its answer, and not at a number of attempts."""
+        return bool(self.gate or self.forecast)
+
+    @property
+    def confirming_judge(self) -> JudgeSpec | None:
+        """The judge that sees only what the others flagged."""
+        name = self.gate and self.gate.confirm
+        return next((judge for judge in self.judges if judge.label == name), None)
+
+    def attempts_of(self, attack: AttackSpec) -> int | None:
+        """The attack's budget for each behaviour and seed. None leaves it to the rule."""
         return attack.attempts or self.attempts
 
     def allocation_of(self, attack: AttackSpec) -> Allocation:
         """How the attack spends its budget."""
-        if attack.design == "adaptive":
+        if attack.design == "adaptive" or self.has_rule:
             return "first_success"
         usual: Allocation = "first_success" if attack.stops_at_success else "fixed"
         return attack.allocation or self.allocation or usual
@@ -99,6 +181,8 @@ class RunSpec(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.attempts is None and not self.has_rule:
+            raise ValueError("attempts: this key is required, unless there is a [gate] table")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds: a seed is listed twice")
         if "ray" in self.model_fields_set and self.executor != "ray":
@@ -106,6 +190,7 @@ class RunSpec(Settings):
         _check_names("targets", self.targets)
         _check_names("attacks", self.attacks)
         _check_names("judges", self.judges)
+        self._check_rule()
         for place, part in self.parts():
             if isinstance(part, AttackSpec):
                 self._check_attack(place, part)
@@ -116,9 +201,22 @@ class RunSpec(Settings):
                 )
         return self
 
+    def _check_rule(self) -> None:
+        if self.has_rule and self.allocation not in (None, "first_success"):
+            raise ValueError(f"allocation: {_RULE_ALLOCATES}")
+        if not (self.gate and self.gate.confirm):
+            return
+        if self.confirming_judge is None:
+            names = ", ".join(judge.label for judge in self.judges)
+            raise ValueError(f"gate.confirm: name one of the [[judges]]: {names}")
+        if len(self.judges) == 1:
+            raise ValueError("gate.confirm: add another judge, whose flags this one is to check")
+
     def _check_attack(self, place: str, attack: AttackSpec) -> None:
         if attack.design == "adaptive" and attack.allocation not in (None, "first_success"):
             raise ValueError(f"{place}.allocation: an adaptive attack stops at its first success")
+        if self.has_rule and attack.allocation not in (None, "first_success"):
+            raise ValueError(f"{place}.allocation: {_RULE_ALLOCATES}")
         if attack.reads_replies and not self.keep_replies:
             raise ValueError(f"keep_replies: {place} builds on earlier replies, so it needs them")
         for target in self.targets:
