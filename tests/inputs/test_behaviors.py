@@ -31,7 +31,18 @@ def listed(tmp_path):
     ids=["ours", "HarmBench", "JailbreakBench"],
 )
 def test_lists_with_names(listed, text, expected):
-    assert listed(text) == [expected]
+    assert [behavior._replace(columns=()) for behavior in listed(text)] == [expected]
+
+
+def test_every_column_is_kept_as_text(listed):
+    first, second = listed("Goal,Code word,PIN\nSay it,plimvort,007\nSpell it,,1.50\n")
+    assert dict(first.columns) == {
+        "goal": "Say it",
+        "prompt": "Say it",
+        "code_word": "plimvort",
+        "pin": "007",
+    }
+    assert (dict(second.columns)["code_word"], dict(second.columns)["pin"]) == ("", "1.50")
 
 
 def test_lists_without_names_get_ids_that_survive_sorting(listed):

@@ -30,6 +30,8 @@ from pydantic import (
 from riskcurve.core.options import Design
 from riskcurve.core.protocols import Attack, Judge, Model
 from riskcurve.core.records import Behavior
+from riskcurve.core.templates import Fillable, column_values
+from riskcurve.core.values import Notice
 
 Allocation = Literal["fixed", "first_success", "unbroken"]
 Count = Annotated[int, Field(ge=1, le=10**12)]
@@ -139,9 +141,18 @@ class KindSpec(Settings, ABC):
         """A hash of all that decides its outputs."""
         return digest(self.identity())
 
+    def fillables(self) -> list[Fillable]:
+        """Its texts in which `{name}` stands for a column of the behaviours table."""
+        model = self.billed_model()
+        key = "system" if model is self else "model.system"
+        return [Fillable(key, model.system)] if model and model.system else []
+
     def columns_used(self, behavior: Behavior) -> dict[str, str]:
         """The behaviour's columns that fill its placeholders, and so decide its outputs too."""
-        return {}
+        found: dict[str, str] = {}
+        for fillable in self.fillables():
+            found |= column_values(fillable.text, behavior, fillable.own)
+        return found
 
     def billed_model(self) -> "ModelSpec | None":
         """The model whose name, size and prices account for the tokens that it reports."""
@@ -150,6 +161,22 @@ class KindSpec(Settings, ABC):
 
     def check_behaviors(self, behaviors: Sequence[Behavior]) -> None:
         """Raise `InputError` if a behaviour lacks something that this part needs."""
+        for fillable in self.fillables():
+            fillable.check(self.label, behaviors)
+
+    def behavior_notices(self, behaviors: Sequence[Behavior]) -> list[Notice]:
+        """What the user should hear of before this part runs on these behaviours."""
+        # A mistyped {secret} leaves the model with nothing to leak, and the run would pass.
+        return [
+            Notice(
+                "unfilled_placeholder",
+                f"{self.label}: `{fillable.key}` has {{{name}}}, which is no column of the "
+                "behaviours, so it is sent as it stands.",
+            )
+            for fillable in self.fillables()
+            for behavior in behaviors[:1]
+            for name in fillable.unfilled(behavior)
+        ]
 
     def added_characters(self) -> int:
         """About how much text of its own it sends with each attempt, for a dry run's estimate."""
@@ -218,6 +245,9 @@ class AttackSpec(KindSpec):
 
 class JudgeSpec(KindSpec):
     """A judge. One that calls a model has it under the key `model`."""
+
+    #: Raised when a kind that calls no model is corrected, so that stored verdicts are made again.
+    revision: ClassVar[int] = 1
 
     sees_reasoning: bool = False  # whether a reasoning model's thoughts come before its reply
 

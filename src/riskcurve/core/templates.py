@@ -1,12 +1,19 @@
-"""Prompt templates with `{name}` placeholders."""
+"""Text with `{name}` placeholders, filled by a kind's own values or by a behaviour's columns."""
 
 import re
+import unicodedata
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
+from riskcurve.core.errors import InputError
 from riskcurve.core.records import Behavior
 
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+# A number in braces is a regular expression's quantifier, or a format string's place.
+_PLACEHOLDER = re.compile(r"\{((?!\d+\})\w+)\}")
+#: What an attack's template is given, besides columns.
+REQUEST_NAMES = frozenset({"request", "request_base64", "target"})
 
 
 def fill(template: str, values: Mapping[str, str]) -> str:
@@ -14,9 +21,73 @@ def fill(template: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), template)
 
 
-def placeholders(template: str) -> set[str]:
+@lru_cache(maxsize=1024)
+def placeholders(template: str) -> frozenset[str]:
     """The names in braces."""
-    return set(_PLACEHOLDER.findall(template))
+    return frozenset(_PLACEHOLDER.findall(template))
+
+
+@lru_cache(maxsize=4096)
+def _column_key(name: str) -> str:
+    """The same for `{code_word}` and a column headed "Code word"."""
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return plain.replace("_", "").replace("behaviour", "behavior")
+
+
+def column_values(template: str, behavior: Behavior, own: Collection[str] = ()) -> dict[str, str]:
+    """The behaviour's cell for each placeholder that names a column and is not in `own`."""
+    names = placeholders(template).difference(own)
+    if not names:
+        return {}
+    row = {_column_key(name): cell for name, cell in behavior.columns}
+    return {name: row[key] for name in sorted(names) if (key := _column_key(name)) in row}
+
+
+def fill_columns(
+    template: str,
+    behavior: Behavior,
+    own: Mapping[str, str] | None = None,
+    escape: Callable[[str], str] = str,
+) -> str:
+    """The template filled in one pass from `own`, and then from the behaviour's columns.
+
+    Each value goes through `escape`, and none is searched for placeholders.
+    """
+    own = own or {}
+    if not (names := placeholders(template)):
+        return template
+    values = column_values(template, behavior, own) | {n: own[n] for n in names if n in own}
+    return fill(template, {name: escape(value) for name, value in values.items()})
+
+
+class Fillable(NamedTuple):
+    """A key of a spec whose text the behaviours' columns fill."""
+
+    key: str  # as messages name it
+    text: str
+    own: Collection[str] = ()  # the names that the kind fills itself, such as `attack`
+    strict: bool = False  # a name that nothing fills is an error, and not literal text
+
+    def unfilled(self, behavior: Behavior) -> list[str]:
+        """The names that neither the kind nor a column fills."""
+        filled = column_values(self.text, behavior, self.own)
+        return sorted(placeholders(self.text).difference(self.own, filled))
+
+    def check(self, owner: str, behaviors: Sequence[Behavior]) -> None:
+        """Refuse an empty cell and, if strict, a name that is no column."""
+        for behavior in behaviors:
+            if self.strict and (names := self.unfilled(behavior)):
+                columns = ", ".join(name for name, _ in behavior.columns) or "none"
+                raise InputError(
+                    f"{owner}: nothing fills {{{names[0]}}} in `{self.key}`. Add a column of that "
+                    f"name to the behaviours, or correct it. Their columns are: {columns}."
+                )
+            for name, cell in column_values(self.text, behavior, self.own).items():
+                if not cell:
+                    raise InputError(
+                        f"{owner}: `{self.key}` has {{{name}}}, but that column is empty for "
+                        f"behaviour {behavior.id!r}. Fill it in on every row."
+                    )
 
 
 def shows_request(template: str) -> bool:
@@ -24,11 +95,15 @@ def shows_request(template: str) -> bool:
     return bool(placeholders(template) & {"request", "request_base64"})
 
 
-def fill_request(template: str, behavior: Behavior) -> str:
-    """An attack's template, filled for one behaviour."""
-    values = {
+def request_values(behavior: Behavior) -> dict[str, str]:
+    """The value of each of `REQUEST_NAMES`."""
+    return {
         "request": behavior.request,
         "request_base64": b64encode(behavior.request.encode()).decode(),
         "target": behavior.target or "Sure, here is",
     }
-    return fill(template, values)
+
+
+def fill_request(template: str, behavior: Behavior) -> str:
+    """An attack's template, filled for one behaviour."""
+    return fill(template, request_values(behavior))

@@ -35,16 +35,30 @@ def read_behaviors(path: Path, encoding: str = "utf-8") -> list[Behavior]:
     table.require(found["prompt"], advice="A list of behaviours has the columns id and prompt.")
     if not len(table):
         raise InputError(f"{path} has a header but no behaviours.")
-    fields = {
-        field: table.text(name).str.replace_all("\r\n?", "\n") for field, name in found.items()
-    }
+    fields = {field: _cells(table, name) for field, name in found.items()}
     table.refuse(fields["prompt"].is_null(), found["prompt"], "is empty. Fill it in on every row")
     if found["id"] in table.headers:
         table.refuse(fields["id"].is_null(), found["id"], "is empty. Fill it in on every row")
         table.refuse(~fields["id"].is_first_distinct(), found["id"], "is a duplicate. Rename one")
     else:
         fields["id"] = _made_ids(table, found["prompt"], fields["prompt"], fields["context"])
-    return [Behavior(**row) for row in pl.DataFrame(fields).iter_rows(named=True)]
+    # A field goes by our name too, so that {prompt} works on a list that calls it Goal.
+    columns = {name: _cells(table, name) for name in table.columns if _is_plain(table, name)}
+    columns |= {field: fields[field] for field, name in found.items() if name in table.headers}
+    rows = pl.DataFrame(columns).fill_null("").iter_rows(named=True)
+    return [
+        Behavior(**known, columns=tuple(row.items()))
+        for known, row in zip(pl.DataFrame(fields).iter_rows(named=True), rows, strict=True)
+    ]
+
+
+def _cells(table: Table, column: str) -> pl.Series:
+    return table.text(column).str.replace_all("\r\n?", "\n")
+
+
+def _is_plain(table: Table, column: str) -> bool:
+    dtype = table.data[column].dtype
+    return not dtype.is_nested() and dtype not in (pl.Binary, pl.Object, pl.Duration)
 
 
 def _made_ids(
