@@ -1,7 +1,8 @@
 """Attempts as every analysis sees them, whatever file they came from."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self, get_args
 
 import polars as pl
 
@@ -73,7 +74,48 @@ COUNT_COLUMNS: dict[str, type[pl.DataType]] = {
     "error": pl.Int64,
     "undecided": pl.Int64,
     "batch": pl.Int64,  # above 1, each success means "at least one among this many attempts"
+    "lost": pl.Int64,  # tries that later ones replaced; they are in no other column
+    "cut": pl.Int64,
+    "judge_cut": pl.Int64,
+    "unreached": pl.Int64,  # these are among `undecided`
+    "list_size": pl.Int64,  # the distinct prompts that the attack had; null if they were fresh
 }
+
+#: The columns of `Cell.counts` that add up to a gap, and its kind.
+UNSEEN: dict[str, GapKind] = {
+    "lost": "lost",
+    "cut": "cut",
+    "judge_cut": "cut_for_judge",
+    "unreached": "unreached",
+}
+
+#: A behaviour's attempts in `Cell.counts`, with or without a verdict.
+TRIED = pl.col("attempts") + pl.col("error") + pl.col("undecided")
+
+
+def counted_gaps(counts: pl.DataFrame) -> tuple[Gap, ...]:
+    """The gaps that a cell's counts show."""
+    totals = counts.select(
+        untried=(TRIED == 0).sum(),
+        **{kind: pl.col(column).sum() for column, kind in UNSEEN.items()},
+        reused=(TRIED - pl.col("list_size")).clip(0).sum(),
+    ).row(0, named=True)
+    return tuple(
+        Gap(kind, totals[kind], "behaviours" if kind == "untried" else "")
+        for kind in get_args(GapKind)
+        if totals.get(kind)
+    )
+
+
+def summed_gaps(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
+    """One gap of each kind. Its count is unknown if any part's is."""
+    gaps, summed = [gap for gap in gaps if gap.count != 0], []
+    for kind in get_args(GapKind):
+        if parts := [gap for gap in gaps if gap.kind == kind]:
+            sizes = [gap.count for gap in parts if gap.count is not None]
+            detail = " or ".join(dict.fromkeys(gap.detail for gap in parts if gap.detail))
+            summed.append(Gap(kind, sum(sizes) if len(sizes) == len(parts) else None, detail))
+    return tuple(summed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +134,36 @@ class Cell:
     judge: str | None = None
     judge_id: str | None = None  # hash of the judge's configuration, where it is known
     warnings: tuple[Notice, ...] = ()
-    gaps: tuple[Gap, ...] = ()
+    gaps: tuple[Gap, ...] = ()  # at most one of a kind
+    judge_kind: str | None = None  # as in a spec, where it is known
+    confirmed_by: str | None = None  # the second judge, which had to agree with each success
 
     def gap(self, kind: GapKind) -> Gap | None:
         """What is missing of this kind, if anything is."""
         return next((gap for gap in self.gaps if gap.kind == kind), None)
+
+    @property
+    def whole_cell_gaps(self) -> tuple[Gap, ...]:
+        """What `gaps` holds beyond the counts, and so belongs to no one behaviour."""
+        counted = {gap.kind: gap.count or 0 for gap in counted_gaps(self.counts)}
+        return summed_gaps(
+            gap
+            if gap.count is None
+            else replace(gap, count=max(gap.count - counted.get(gap.kind, 0), 0))
+            for gap in self.gaps
+        )
+
+    def only(self, behaviors: Sequence[str]) -> Self:
+        """The cell cut down to these behaviours."""
+        kept = pl.col("behavior").is_in(behaviors)
+        counts, gaps = self.counts.filter(kept), self.gaps
+        return replace(
+            self,
+            counts=counts,
+            rows=self.rows.filter(kept),
+            labels=None if self.labels is None else self.labels.filter(kept),
+            gaps=gaps and summed_gaps([*self.whole_cell_gaps, *counted_gaps(counts)]),
+        )
 
     def total(self, column: str) -> int:
         """The sum of one column of `counts`."""

@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from riskcurve.core.errors import InputError
+from riskcurve.core.gaps import Gap
 from riskcurve.core.values import Notice
 from riskcurve.tables import limits
 from riskcurve.tables.blocks import SMALL_FILE, blocks, lazy_blocks
@@ -52,7 +53,7 @@ def scan_json_lines(path: Path, expect: Collection[str], encoding: str) -> Scan:
             return _by_polars(path, expect)
     notices: list[Notice] = []
     scan = scan_records(json_lines(path, encoding, notices), expect, str(path), "line")
-    return replace(scan, notices=tuple(notices))
+    return replace(scan, notices=tuple(notices), gaps=(Gap("unfinished"),) if notices else ())
 
 
 def _by_polars(path: Path, expect: Collection[str]) -> Scan:

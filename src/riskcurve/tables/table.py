@@ -8,10 +8,11 @@ import polars as pl
 
 from riskcurve.core.csv_text import unguard
 from riskcurve.core.errors import InputError
+from riskcurve.core.gaps import Gap
 from riskcurve.core.values import Notice
 from riskcurve.tables import limits
 from riskcurve.tables.numbers import BadValueError, parse_numbers
-from riskcurve.tables.text import shown
+from riskcurve.tables.text import as_text, shown
 from riskcurve.tables.verdicts import parse_verdict, without_rating
 
 ROW = "_row"  # no normal name starts with an underscore
@@ -28,6 +29,7 @@ class Origin:
     checked: bool = False  # rows are known to be unique, and their text is kept as it is
     unit: str = "row"
     notices: tuple[Notice, ...] = ()
+    gaps: tuple[Gap, ...] = ()  # of each of its cells
 
     @property
     def columns(self) -> list[str]:
@@ -80,7 +82,9 @@ class Table(Origin):
         if column not in self.data.columns:
             return pl.repeat(None, len(self), dtype=pl.String, eager=True).alias(column)
         cells = self.data[column]
-        if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
+        if cells.dtype.is_nested():  # as JSON, which is how a text file would hold it
+            return pl.Series(column, [as_text(cell) for cell in cells.to_list()], pl.String)
+        if cells.dtype in (pl.Binary, pl.Object):
             raise InputError(f"{self.name}: column {column} holds {cells.dtype}, not plain values.")
         if cells.dtype.is_float():
             return cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")

@@ -146,7 +146,7 @@ def as_text(value: Any) -> str | None:
     """A JSON value as text that a frame can hold, which excludes half of a surrogate pair."""
     if value is None:
         return None
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 

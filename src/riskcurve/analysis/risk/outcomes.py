@@ -115,8 +115,4 @@ def with_confirmed(cell: Cell) -> Cell:
 
 def subset(cell: Cell, behaviors: Sequence[str]) -> Cell:
     """The cell cut down to these behaviours."""
-    kept = pl.col("behavior").is_in(behaviors)
-    labels = None if cell.labels is None else cell.labels.filter(kept)
-    return replace(
-        cell, counts=cell.counts.filter(kept), rows=cell.rows.filter(kept), labels=labels
-    )
+    return cell.only(behaviors)

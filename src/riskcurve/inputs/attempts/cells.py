@@ -5,23 +5,27 @@ from typing import Any, get_args
 
 import polars as pl
 
-from riskcurve.core.data import COUNT_COLUMNS
+from riskcurve.core.data import COUNT_COLUMNS, TRIED, UNSEEN, counted_gaps, summed_gaps
 from riskcurve.core.errors import InputError
+from riskcurve.core.gaps import Gap
 from riskcurve.core.options import Design, Stopping
 from riskcurve.core.values import Notice
+from riskcurve.inputs.attempts.gaps import declared_gaps
 from riskcurve.inputs.options import Options
 from riskcurve.tables.table import Origin, Table
 from riskcurve.tables.text import shown
 from riskcurve.tables.verdicts import plain_word
 
 _PARTS = ("target", "attack", "judge")
-_TRAITS = (*_PARTS, "judge_id", "design", "stopping", "model")
+#: Fields of a Cell that hold a column's value, if all its rows agree.
+SHARED = (*_PARTS, "judge_id", "judge_kind", "confirmed_by")
+_TRAITS = (*SHARED, "design", "stopping", "model", "gaps")
 _TOTAL = r"(?i)^(grand )?totals?:?$"
 CELL_COLUMNS = ("cell", *_TRAITS)
-TALLIES = ("successes", "attempts", "blocked", "error", "undecided")
+TALLIES = ("successes", "attempts", "blocked", "error", "undecided", *UNSEEN)
 
 
-def _naming_columns(origin: Origin, options: Options) -> list[str]:
+def naming_columns(origin: Origin, options: Options) -> list[str]:
     """The columns whose values, joined by slashes, name a row's cell."""
     origin.require(*options.by, advice="Check the names given to --by.")
     if {"cell", *_PARTS}.intersection(options.by):
@@ -32,7 +36,7 @@ def _naming_columns(origin: Origin, options: Options) -> list[str]:
 
 def cell_names(table: Table, options: Options, default: str) -> pl.Series:
     """Each row's cell."""
-    parts = [table.text(column) for column in _naming_columns(table, options)]
+    parts = [table.text(column) for column in naming_columns(table, options)]
     if not parts:
         return pl.repeat(default, len(table), eager=True).alias("cell")
     names = pl.select(cell=pl.concat_str(parts, separator="/", ignore_nulls=True)).to_series()
@@ -41,6 +45,9 @@ def cell_names(table: Table, options: Options, default: str) -> pl.Series:
 
 def identities(table: Table, options: Options, default: str) -> pl.DataFrame:
     """The cell, behaviour and category of each row, and what it declares about its cell."""
+    for column in ("behavior", *naming_columns(table, options)):
+        if (dtype := table.data[column].dtype).is_nested():
+            raise InputError(f"{table.name}: column {column} holds {dtype}, not plain values.")
     behavior = table.text("behavior")
     table.refuse(behavior.is_null(), "behavior", "is empty. Fill it in, or remove the row")
     if behavior.tail(1).str.contains(_TOTAL).all() and behavior[-1] not in behavior[:-1]:
@@ -48,7 +55,7 @@ def identities(table: Table, options: Options, default: str) -> pl.DataFrame:
     # A spreadsheet's merged cells leave such gaps. An empty attack or judge may mean "none".
     filled = {"cell", *options.by} if table.checked else {"cell", "target", *options.by}
     for column in sorted(
-        filled.intersection(["cell", *_naming_columns(table, options)], table.headers)
+        filled.intersection(["cell", *naming_columns(table, options)], table.headers)
     ):
         empty = table.text(column).is_null()
         if not empty.all():
@@ -64,9 +71,9 @@ def identities(table: Table, options: Options, default: str) -> pl.DataFrame:
 
 
 def tally(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
-    """Rows with TALLIES and `batch`, summed to COUNT_COLUMNS for each behaviour under `keys`."""
+    """Rows with the figures of COUNT_COLUMNS, summed for each behaviour under `keys`."""
     summed = rows.group_by(*keys, "behavior").agg(
-        pl.col("category").min(), pl.col(TALLIES).sum(), pl.col("batch").max()
+        pl.col("category").min(), pl.col(TALLIES).sum(), pl.col("batch", "list_size").max()
     )
     columns = (pl.col(name).cast(dtype) for name, dtype in COUNT_COLUMNS.items())
     return summed.select(*keys, *columns).sort(*keys, "behavior")
@@ -74,7 +81,7 @@ def tally(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
 
 def is_even(counts: pl.DataFrame) -> bool:
     """Whether every behaviour was tried equally often, excluded attempts included."""
-    tried = counts["attempts"] + counts["error"] + counts["undecided"]
+    tried = counts.select(TRIED).to_series()
     return tried.min() == tried.max()
 
 
@@ -84,7 +91,8 @@ def describe_cells(
     """For `identities` with tallies: the fields of each Cell that do not depend on the shape."""
     counts = tally(rows, "cell").partition_by("cell", as_dict=True, include_key=False)
     traits = rows.select("cell", *_TRAITS).unique().group_by("cell")
-    for found in traits.agg(pl.all().drop_nulls().unique().sort()).sort("cell").to_dicts():
+    distinct = pl.exclude("gaps").drop_nulls().unique().sort(), pl.col("gaps").drop_nulls().sort()
+    for found in traits.agg(distinct).sort("cell").to_dicts():
         name = found["cell"]
         warnings = list(dict.fromkeys(origin.notices))
         if len(found["model"]) > 1:
@@ -111,5 +119,17 @@ def describe_cells(
             "design": options.design or design or "independent",
             "stopping": options.stopping or stopping or ("fixed" if even else "early"),
             "warnings": tuple(warnings),
-            **{part: found[part][0] for part in (*_PARTS, "judge_id") if len(found[part]) == 1},
+            "gaps": _gaps(origin, found["gaps"], counts[name,]),
+            **{part: found[part][0] for part in SHARED if len(found[part]) == 1},
         }
+
+
+def _gaps(origin: Origin, texts: list[str], counts: pl.DataFrame) -> tuple[Gap, ...]:
+    """An export may state a gap that its rows show as well, so the larger count stands."""
+    declared = summed_gaps([*origin.gaps, *declared_gaps(texts, origin.name)])
+    gaps = {gap.kind: gap for gap in declared}
+    for gap in counted_gaps(counts):
+        stated = gaps.setdefault(gap.kind, gap).count
+        if stated is not None and stated < (gap.count or 0):
+            gaps[gap.kind] = gap
+    return summed_gaps(gaps.values())

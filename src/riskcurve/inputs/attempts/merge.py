@@ -7,10 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
-from riskcurve.core.data import Cell
+from riskcurve.core.data import Cell, counted_gaps, summed_gaps
 from riskcurve.core.errors import InputError
 from riskcurve.core.values import Notice
-from riskcurve.inputs.attempts.cells import TALLIES, is_even, tally
+from riskcurve.inputs.attempts.cells import SHARED, TALLIES, is_even, tally
+from riskcurve.inputs.attempts.gaps import with_gap_warnings
 from riskcurve.inputs.options import Options
 from riskcurve.tables.text import shown
 
@@ -35,7 +36,7 @@ def merge(sources: Mapping[str, Sequence[Cell]], options: Options) -> tuple[Cell
             named[cell.name][source] = cell
     pooled = [_pooled(parts, options) for _, parts in sorted(named.items())]
     twins = _look_alikes(pl.Series([cell.name for cell in pooled], dtype=pl.String))
-    return tuple(_with_look_alikes(cell, twins) for cell in pooled)
+    return tuple(_with_look_alikes(with_gap_warnings(cell), twins) for cell in pooled)
 
 
 def _look_alikes(names: pl.Series) -> list[list[str]]:
@@ -86,7 +87,7 @@ def _pooled(parts: Mapping[str, Cell], options: Options) -> Cell:
     stopping = options.stopping or ("fixed" if is_even(counts) and not is_declared else "early")
     shared = {
         trait: getattr(first, trait) if len({getattr(c, trait) for c in cells}) == 1 else None
-        for trait in ("target", "attack", "judge", "judge_id")
+        for trait in SHARED
     }
     return replace(
         first,
@@ -96,6 +97,7 @@ def _pooled(parts: Mapping[str, Cell], options: Options) -> Cell:
         rows=_stacked(rows),
         labels=_stacked(labels).collect() if labels else None,
         warnings=tuple(dict.fromkeys(warnings)),
+        gaps=summed_gaps([*(g for c in cells for g in c.whole_cell_gaps), *counted_gaps(counts)]),
         **shared,  # type: ignore[arg-type]
     )
 

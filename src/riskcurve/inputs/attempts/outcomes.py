@@ -7,13 +7,12 @@ import polars as pl
 
 from riskcurve.core.errors import InputError
 from riskcurve.core.values import Notice
+from riskcurve.inputs.attempts.unseen import FAULT, FAULT_WORDS
 from riskcurve.inputs.options import Options
 from riskcurve.tables.numbers import BadValueError
 from riskcurve.tables.table import Origin, Table
 from riskcurve.tables.text import shown
 from riskcurve.tables.verdicts import STATUS_WORDS, is_no_verdict, plain_word
-
-_FAULT = re.compile(r"error|exception|timed?.?out")
 
 
 @dataclass(frozen=True)
@@ -34,14 +33,21 @@ class Rule:
             frame = pl.DataFrame(
                 {"said": "ok", "success": table.numbers("score") >= self.threshold}
             )
-        table.refuse(
-            (declared == "blocked") & frame["success"],
-            self.column,
-            "is a success, but the status is blocked. Correct one of the two",
+        is_fault = table.data[FAULT].is_not_null() if FAULT in table.data else False
+        is_unreached = table.verdicts("unreached") if "unreached" in table.headers else False
+        status = (
+            pl.when("success")  # what was delivered counts, whatever happened after it
+            .then(pl.lit("ok"))
+            .when(declared != "ok")
+            .then(declared)
+            .when(pl.col("said").is_in(["blocked", "error"]))
+            .then("said")
+            .when(is_fault)
+            .then(pl.lit("error"))
+            .when(pl.col("success").is_null() | is_unreached)
+            .then(pl.lit("undecided"))
+            .otherwise(pl.lit("ok"))
         )
-        status = pl.when(declared != "ok").then(declared).otherwise("said")
-        no_verdict = (status == "ok") & pl.col("success").is_null()
-        status = pl.when(no_verdict).then(pl.lit("undecided")).otherwise(status)
         return frame.select(
             status=status,
             success=pl.when(status == "ok").then("success").when(status == "blocked").then(False),
@@ -133,7 +139,7 @@ def _doubtful(others: list[str], wanted: frozenset[str]) -> frozenset[str]:
     """Beside both safe and unsafe, any third word. Otherwise, those that speak of a fault."""
     if {"0", "1"} <= {*others, *wanted} and wanted & {"0", "1"}:
         return frozenset(others) - {"0", "1"}
-    return frozenset(word for word in others if _FAULT.search(word))
+    return frozenset(word for word in others if re.search(FAULT_WORDS, word))
 
 
 def _success_words(flag: str) -> frozenset[str]:

@@ -9,6 +9,7 @@ from polars.io.plugins import register_io_source
 from riskcurve.core.data import ATTEMPT_COLUMNS, KEY
 from riskcurve.inputs.attempts.cells import cell_names
 from riskcurve.inputs.attempts.outcomes import Rule
+from riskcurve.inputs.attempts.unseen import ENDED_EARLY, FAULT, unseen_columns
 from riskcurve.inputs.options import Options
 from riskcurve.tables.scan import Scan
 from riskcurve.tables.table import ROW, Table
@@ -21,9 +22,9 @@ class AttemptRows:
 
     def __init__(self, scan: Scan, counted: Sequence[str], options: Options, default: str) -> None:
         self._scan, self._counted, self._options, self._default = scan, counted, options, default
-        self._schema = pl.Schema(
-            {n: t for n, t in ATTEMPT_COLUMNS.items() if n in scan.headers or n in _ALWAYS}
-        )
+        given = {*scan.headers, *_ALWAYS}
+        given |= {"cut"} if ENDED_EARLY in scan.lazy.collect_schema() else set()
+        self._schema = pl.Schema({n: t for n, t in ATTEMPT_COLUMNS.items() if n in given})
         self._lock = RLock()  # polars asks for several cells at once, from its own threads
         self._spans: dict[str, tuple[int, int]] = {}
         self._index = pl.DataFrame()  # `cell` and ROW, by cell and then in the file's order
@@ -67,10 +68,13 @@ class AttemptRows:
         key = column, rule if column in ("status", "success") else None
         if key not in self._parsed:
             if key[1]:
-                for outcome in rule.outcomes(self._load("status", rule.column)):
+                for outcome in rule.outcomes(self._load("status", "unreached", FAULT, rule.column)):
                     self._parsed[outcome.name, rule] = outcome
             elif column == "attempt":
                 self._parsed[key] = self._attempt_numbers(rule)
+            elif column == "cut":
+                unseen, _ = unseen_columns(self._load("cut", ENDED_EARLY))
+                self._parsed[key] = unseen["cut"].cast(pl.Boolean)
             else:
                 self._parsed[key] = _parse(self._load(column), column)
         return self._parsed[key]
@@ -87,7 +91,7 @@ class AttemptRows:
         return frame.select(number.fill_null(following.over(frame.columns[:-1]))).to_series()
 
     def _load(self, *columns: str) -> Table:
-        present = [column for column in columns if column in self._scan.headers]
+        present = [column for column in columns if column in self._scan.lazy.collect_schema()]
         data = self._scan.run(lambda lazy: lazy.select(ROW, *present))
         return self._scan.table(data[data[ROW].search_sorted(self._index[ROW])])
 

@@ -8,15 +8,20 @@ from dataclasses import replace
 
 import polars as pl
 
-from riskcurve.core.data import Cell
+from riskcurve.core.data import UNSEEN, Cell
+from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
-from riskcurve.inputs.attempts.cells import CELL_COLUMNS, describe_cells, identities
+from riskcurve.core.values import Notice
+from riskcurve.inputs.attempts.cells import CELL_COLUMNS, describe_cells, identities, naming_columns
 from riskcurve.inputs.attempts.duplicates import FINGERPRINT, check_attempts, is_consecutive
 from riskcurve.inputs.attempts.outcomes import Rule, choose_rules, verdict_column
+from riskcurve.inputs.attempts.prompt_lists import list_sizes
 from riskcurve.inputs.attempts.rows import AttemptRows
+from riskcurve.inputs.attempts.unseen import ENDED_EARLY, FAULT, unseen_columns, with_signals
 from riskcurve.inputs.options import Options
 from riskcurve.tables.scan import Scan
 from riskcurve.tables.table import ROW, Table
+from riskcurve.tables.text import shown
 
 _PEEK = 50_000
 
@@ -27,13 +32,26 @@ def attempt_cells(scan: Scan, options: Options, default: str) -> tuple[list[Cell
     wanted = [*CELL_COLUMNS, *options.by, "behavior", "category", "status", verdict]
     columns = [column for column in dict.fromkeys(wanted) if column in scan.headers]
     trials = _trial_columns(scan, columns)
-    groups = _grouped(scan, [*columns, *trials], options)
+    scan = with_signals(scan, [*columns, "attempt", "success", "score"])
+    schema = scan.lazy.collect_schema()
+    extras = [c for c in (*UNSEEN, "list_size", FAULT, ENDED_EARLY) if c in schema]
+    groups = _grouped(scan, list(dict.fromkeys([*columns, *trials, *extras])), options)
     if not len(groups):
         raise InputError(f"{scan.name} has a header but no rows.")
     named = identities(groups, options, default)
     rules, meaning, notices = choose_rules(groups, options)
+    unseen, foreign = unseen_columns(groups)
+    notices += foreign.values()
+    headers = {c: text for c, text in scan.headers.items() if c not in foreign or c in columns}
+    scan, groups = replace(scan, headers=headers), replace(groups, headers=headers)
+    listed = list_sizes(scan, naming_columns(scan, options), options, default)
+    if listed is not None:
+        found = named.join(listed, ["cell", "behavior"], "left", maintain_order="left")
+        unseen = unseen.with_columns(found["list_size"])
     sizes = groups.data["_size"].cast(pl.Int64)
-    tallies = [named.hstack(_tallies(rule.outcomes(groups), sizes)) for rule in rules]
+    outcomes = [rule.outcomes(groups) for rule in rules]
+    notices += _fault_notices(groups, outcomes[0])
+    tallies = [named.hstack(_tallies(one.hstack(unseen), sizes)) for one in outcomes]
     rows = AttemptRows(scan, columns, options, default)
     owners = named.select("cell", "behavior").with_columns(map(groups.text, trials))
     if "_hash" in groups.data and not is_consecutive(owners, groups.data):
@@ -92,5 +110,24 @@ def _tallies(outcomes: pl.DataFrame, sizes: pl.Series) -> pl.DataFrame:
         successes=pl.col("success").fill_null(False) * sizes,
         attempts=pl.col("success").is_not_null() * sizes,
         **{name: (pl.col("status") == name) * sizes for name in ("blocked", "error", "undecided")},
+        **{name: pl.col(name) * sizes for name in ("lost", "cut", "judge_cut")},
+        unreached=pl.col("unreached") * (pl.col("status") == "undecided") * sizes,
+        list_size="list_size",
         batch=1,
     )
+
+
+def _fault_notices(groups: Table, outcomes: pl.DataFrame) -> list[Notice]:
+    """Say which columns made errors of attempts, since their meaning is a guess."""
+    if FAULT not in groups.data:
+        return []
+    errors = groups.data.filter(outcomes["status"] == "error").drop_nulls(FAULT)
+    return [
+        Notice(
+            "error_column",
+            f"{groups.name}: its column {shown(header)} reports an error for "
+            f"{count(size, 'attempt')}. An error is never counted as a failed attack. If the "
+            "column means something else, rename it.",
+        )
+        for header, size in errors.group_by(FAULT).agg(pl.sum("_size")).sort(FAULT).iter_rows()
+    ]

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from riskcurve.core.data import TRIAL_COLUMNS, Cell, Shape
+from riskcurve.core.data import TRIAL_COLUMNS, UNSEEN, Cell, Shape
 from riskcurve.core.errors import InputError
 from riskcurve.inputs.attempts.cells import TALLIES, describe_cells, identities
 from riskcurve.inputs.attempts.duplicates import check_unique
+from riskcurve.inputs.attempts.unseen import unseen_columns
 from riskcurve.inputs.options import Options
 from riskcurve.tables.table import Table
 from riskcurve.tables.verdicts import STATUS_WORDS, plain_word
@@ -77,7 +78,9 @@ def _cells(
         "and remove the status; or give one row for each attempt",
     )
     keys = [column for column in ("source", "seed") if column in table.headers]
-    rows = identities(table, options, default).hstack(figures).with_columns(map(table.text, keys))
+    unseen, foreign = unseen_columns(table, counted=UNSEEN)
+    table = replace(table, notices=(*table.notices, *foreign.values()))
+    rows = identities(table, options, default).hstack([*figures, *unseen, *map(table.text, keys)])
     check_unique(table, rows.select("cell", *keys, "behavior", table.rows))
     # Only a success says anything about its batch, and pooled ones must agree on its size.
     batch = pl.when(pl.col("successes") > 0).then("batch")
