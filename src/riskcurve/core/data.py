@@ -187,9 +187,10 @@ class Data:
     sources: tuple[str, ...] = ()
 
     def to_frame(self) -> pl.DataFrame:
-        """Counts for each cell and behaviour."""
+        """Counts for each cell and behaviour. What went unseen is in each cell's `counts`."""
+        columns = pl.exclude(*UNSEEN, "list_size")
         return pl.concat(
-            cell.counts.select(pl.lit(cell.name).alias("cell"), pl.all()) for cell in self.cells
+            cell.counts.select(pl.lit(cell.name).alias("cell"), columns) for cell in self.cells
         )
 
     def __repr__(self) -> str:
