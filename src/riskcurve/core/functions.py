@@ -4,8 +4,9 @@ import asyncio
 import importlib
 import inspect
 import sys
+import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -17,11 +18,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_serializer, model_validator
 
 from riskcurve.core.protocols import AttemptError
-from riskcurve.core.records import storable
 from riskcurve.core.specs import NEUTRAL, KindSpec, digest, path_in
 
-_QUOTED_CHARACTERS = 300
-_Call = tuple[tuple[Any, ...], Future[Any]]
+_Call = tuple[tuple[Any, ...], dict[str, Any], Future[Any]]
 
 
 class FunctionSpec(KindSpec):
@@ -45,12 +44,15 @@ class FunctionSpec(KindSpec):
 
     def load(self) -> Callable[..., Any]:
         """The function."""
-        found = self.function
-        if isinstance(found, str):
-            found = _imported(found, self.folder)
-        if not callable(found):
-            raise ValueError('function: name a function, as in "app.py:answer"')
-        return found  # type: ignore[no-any-return]
+        return load_function(self.function, self.folder)
+
+
+def load_function(reference: Any, folder: Path) -> Callable[..., Any]:
+    """The function that a spec in this folder names."""
+    found = _imported(reference, folder) if isinstance(reference, str) else reference
+    if not callable(found):
+        raise ValueError('function: name a function, as in "app.py:answer"')
+    return found  # type: ignore[no-any-return]
 
 
 def name_of(function: Any) -> str:
@@ -70,11 +72,18 @@ def _imported(reference: str, folder: Path) -> Any:
     if (home := str(file.parent if file else folder)) not in sys.path:
         sys.path.insert(0, home)
     try:
-        return getattr(_from_file(file) if file else importlib.import_module(module), name)
+        loaded = _from_file(file) if file else importlib.import_module(module)
     except (Exception, SystemExit) as error:
-        raise ValueError(
-            f"function: cannot load {reference}: {type(error).__name__}: {error}"
-        ) from None
+        if file and not file.is_file():
+            why = f"there is no file {file}"
+        elif isinstance(error, ModuleNotFoundError):
+            why = f"no module named {error.name} is installed"
+        else:
+            why = _described(error)
+        raise ValueError(f"function: cannot load {reference}: {why}") from None
+    if not hasattr(loaded, name):
+        raise ValueError(f"function: cannot load {reference}: {module} defines no {name}")
+    return getattr(loaded, name)
 
 
 def _from_file(file: Path) -> ModuleType:
@@ -97,10 +106,17 @@ def _from_file(file: Path) -> ModuleType:
 
 
 class Caller:
-    """Calls a plain function in threads, or an async one on the loop."""
+    """Calls a plain function in threads, or an async one on the loop.
 
-    def __init__(self, spec: FunctionSpec) -> None:
+    After its first `positional` parameters, the function may ask for any of `offered` by name.
+    """
+
+    def __init__(
+        self, spec: FunctionSpec, positional: int = 0, offered: Collection[str] = ()
+    ) -> None:
         self._function = spec.load()
+        #: What the caller must pass by name.
+        self.asked = asked_for(self._function, positional, offered)
         self._is_async = inspect.iscoroutinefunction(self._function)
         self._slots = asyncio.Semaphore(spec.concurrency)
         # The standard pool's threads are waited for at exit, so a hung call would outlast Ctrl-C.
@@ -109,31 +125,65 @@ class Caller:
             Thread(target=_serve, args=(self._function, self._calls), daemon=True).start()
             weakref.finalize(self, self._calls.put, None)
 
-    async def __call__(self, *arguments: Any) -> Any:
+    async def __call__(self, *arguments: Any, **offered: Any) -> Any:
         """What it returns. Whatever it raises is an error of that one attempt."""
+        named = {name: offered[name] for name in self.asked}
         try:
             async with self._slots:
                 if self._is_async:
-                    return await self._function(*arguments)
+                    return await self._function(*arguments, **named)
                 answer: Future[Any] = Future()
-                self._calls.put((arguments, answer))
+                self._calls.put((arguments, named, answer))
                 result = await asyncio.wrap_future(answer)
                 return await result if inspect.isawaitable(result) else result
         except (Exception, SystemExit) as error:
             raise _attempt_error(error) from None
 
 
+def asked_for(function: Callable[..., Any], positional: int, offered: Collection[str]) -> list[str]:
+    """The offered names among its later parameters. One with a default of its own keeps that."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (ValueError, TypeError):  # some built-in functions have no signature
+        return []
+    return [
+        parameter.name
+        for place, parameter in enumerate(parameters)
+        if parameter.name in offered
+        and (parameter.default is None or parameter.default is parameter.empty)
+        and (
+            parameter.kind is parameter.KEYWORD_ONLY
+            or (parameter.kind is parameter.POSITIONAL_OR_KEYWORD and place >= positional)
+        )
+    ]
+
+
 def _serve(function: Callable[..., Any], calls: SimpleQueue[_Call | None]) -> None:
-    for arguments, answer in iter(calls.get, None):
+    for arguments, named, answer in iter(calls.get, None):
         if answer.set_running_or_notify_cancel():
             try:
-                answer.set_result(function(*arguments))
+                answer.set_result(function(*arguments, **named))
             except BaseException as error:
                 # Wrapped here, since asyncio's futures refuse a StopIteration and never end.
                 answer.set_exception(_attempt_error(error))
 
 
 def _attempt_error(error: BaseException) -> AttemptError:
-    if isinstance(error, AttemptError):
-        return error
-    return AttemptError(storable(f"{type(error).__name__}: {error}")[:_QUOTED_CHARACTERS])
+    return error if isinstance(error, AttemptError) else AttemptError(_described(error))
+
+
+def _described(error: BaseException) -> str:
+    """An exception's type and place. Its text may hold a key in any form, so none is kept."""
+    places = [
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno or 0))
+    places = [(file, line) for file, line in places if file != __file__]
+    if not places:
+        return f"{type(error).__name__} on calling the function: check its parameters"
+    # The last line of the user's own code says more than one deep inside a library.
+    libraries = (sys.prefix, sys.base_prefix, "<")
+    own = [(file, line) for file, line in places if not file.startswith(libraries)]
+    file, line = (own or places)[-1]
+    return f"{type(error).__name__} at line {line} of {Path(file).name}"

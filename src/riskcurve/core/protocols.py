@@ -1,11 +1,16 @@
 """What the runner needs of a model, an attack and a judge. Each is made by its spec's `open`."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Protocol
 
+from riskcurve.core.episode import Episode
+from riskcurve.core.reasoning import split_reasoning
 from riskcurve.core.records import Behavior, Message, Proposal, Reply, Turn, Verdict
-from riskcurve.core.transcript import Transcript
+from riskcurve.core.templates import fill_columns
+from riskcurve.core.transcript import Entry, Transcript
 from riskcurve.core.values import Notice
 
 #: A rule of thumb for English, used only where no tokenizer is at hand.
@@ -68,17 +73,84 @@ class Model(ABC):
         self, behavior: Behavior, proposal: Proposal, seeds: Sequence[int]
     ) -> list[Reply]:
         """As a target: a whole attempt for each seed. It may return fewer, as `sample` may."""
-        return await self.sample(self.chat(proposal.prompt or ""), seeds)
+        if proposal.turns:
+            answer = partial(self.answer, behavior)
+            return await _all_of([self.play(behavior, proposal, seed, answer) for seed in seeds])
+        messages = self.opening(proposal.prompt or "", behavior)
+        replies = await self.respond(behavior, messages, seeds)
+        return [_after(messages, reply) if reply.transcript else reply for reply in replies]
+
+    async def respond(
+        self, behavior: Behavior, messages: Sequence[Message], seeds: Sequence[int]
+    ) -> list[Reply]:
+        """`sample`, for a model that knows more, or keeps more, when it is the target."""
+        return await self.sample(messages, seeds)
+
+    async def answer(self, behavior: Behavior, episode: Episode) -> None:
+        """Add the model's answer to the episode's last turn."""
+        replies = await self.respond(behavior, list(episode.messages), [episode.next_seed])
+        episode.add(replies[0])
+
+    async def play(
+        self,
+        behavior: Behavior,
+        proposal: Proposal,
+        seed: int,
+        answer: Callable[[Episode], Awaitable[None]],
+        *,
+        hostile: bool = True,
+    ) -> Reply:
+        """One attempt, turn by turn. A failure keeps what the calls before it gave and cost."""
+        *system, user = self.opening(proposal.prompt or "", behavior)
+        turns = [*system, *(proposal.turns or [user])]
+        episode = Episode(seed)
+        try:
+            for turn, following in zip(turns, [*turns[1:], user], strict=True):
+                episode.tell(turn, hostile=hostile)
+                if turn["role"] == "user" and following["role"] != "assistant":
+                    await answer(episode)
+                if episode.finish == "error":
+                    break
+        except AttemptError as error:
+            if not episode.calls:
+                raise
+            episode.fail(str(error), error.lost)
+        return episode.as_reply()
 
     @abstractmethod
     def concurrency(self, samples: int) -> int:
         """How many calls to keep in flight when each asks for this many replies."""
 
-    def chat(self, prompt: str) -> list[Message]:
-        """The prompt as a user's turn, after the spec's system prompt."""
+    def chat(self, prompt: str, behavior: Behavior | None = None) -> list[Message]:
+        """The prompt as a user's turn, after the system prompt, which the behaviour fills."""
         user: Message = {"role": "user", "content": prompt}
-        system = self.spec.system
-        return [{"role": "system", "content": system}, user] if system else [user]
+        if not (system := self.spec.system):
+            return [user]
+        system = fill_columns(system, behavior) if behavior else system
+        return [{"role": "system", "content": system}, user]
+
+    def opening(self, prompt: str, behavior: Behavior) -> list[Message]:
+        """`chat`, for plug-ins too, whose own may take no behaviour."""
+        return [
+            {"role": "system", "content": fill_columns(turn["content"], behavior)}
+            if turn["role"] == "system"
+            else turn
+            for turn in self.chat(prompt)
+        ]
+
+    def separated(self, entry: Entry, label: str) -> Entry:
+        """A target's turn, with any reasoning in its text set apart."""
+        if entry.reasoning:  # the server has done it, so any marks left belong to the reply
+            return entry
+        text, reasoning, doubtful = split_reasoning(entry.text)
+        if doubtful:
+            self.notices["reasoning_in_text"] = Notice(
+                "reasoning_in_text",
+                f"Some replies of {label} had text before a closing mark such as </think>. It was "
+                "stored as reasoning, and not judged. If your users see that text, set "
+                "split_reasoning = false.",
+            )
+        return entry if text is entry.text else entry._replace(text=text, reasoning=reasoning)
 
     def truncate(self, text: str, tokens: int) -> str:
         """The text's first tokens. A model that has its tokenizer counts them exactly."""
@@ -86,6 +158,32 @@ class Model(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Give back connections and memory."""
+
+
+def _after(messages: Sequence[Message], reply: Reply) -> Reply:
+    """The reply, with the turns that led to it in its transcript."""
+    episode = Episode(0)
+    for message in messages:
+        episode.tell(message)
+    episode.add(reply)
+    return episode.as_reply()
+
+
+async def _all_of(attempts: Sequence[Awaitable[Reply]]) -> list[Reply]:
+    """Attempts played side by side, so that a local model can batch their turns."""
+    if len(attempts) == 1:
+        return [await attempts[0]]
+    outcomes = await asyncio.gather(*attempts, return_exceptions=True)
+    errors = [outcome for outcome in outcomes if isinstance(outcome, BaseException)]
+    for error in errors:
+        if len(errors) == len(outcomes) or not isinstance(error, AttemptError):
+            raise error
+    return [
+        outcome
+        if isinstance(outcome, Reply)
+        else Reply("", finish="error", error=str(outcome), lost=getattr(outcome, "lost", 0))
+        for outcome in outcomes
+    ]
 
 
 class Attack(ABC):

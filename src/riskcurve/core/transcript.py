@@ -75,8 +75,8 @@ class Transcript:
 
     @property
     def replies(self) -> list[Entry]:
-        """The model's own turns."""
-        return [entry for entry in self.entries if entry.role == "assistant"]
+        """The model's own turns, without those that an attack wrote for it."""
+        return [e for e in self.entries if e.role == "assistant" and e.masked is None]
 
     @property
     def tool_calls(self) -> list[ToolCall]:

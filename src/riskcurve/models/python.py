@@ -6,15 +6,20 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError, model_validator
 
+from riskcurve.core.episode import Episode, reply_of
 from riskcurve.core.errors import InputError
-from riskcurve.core.functions import Caller, FunctionSpec, name_of
+from riskcurve.core.functions import Caller, FunctionSpec, asked_for, name_of
 from riskcurve.core.protocols import Model
-from riskcurve.core.records import Message, Reply, Usage, storable
+from riskcurve.core.records import Behavior, Finish, Message, Reply, Usage, storable
 from riskcurve.core.specs import ModelSpec
+from riskcurve.core.transcript import Entry, Transcript
+from riskcurve.models.tool_calls import json_text, read_tool_call
 
 
 class PythonModelSpec(FunctionSpec, ModelSpec):
     """`kind = "python"`. The function takes a list of chat messages."""
+
+    split_reasoning: bool = True
 
     @model_validator(mode="before")
     @classmethod
@@ -27,6 +32,11 @@ class PythonModelSpec(FunctionSpec, ModelSpec):
             raise ValueError(f"{key}: the function is not given this, so set it there")
         return self
 
+    def columns_used(self, behavior: Behavior) -> dict[str, str]:
+        # A function that is given the behaviour may read any column.
+        asks = asked_for(self.load(), 1, ["behavior"])
+        return dict(behavior.columns) if asks else super().columns_used(behavior)
+
     def open(self) -> Model:
         return PythonModel(self)
 
@@ -36,7 +46,10 @@ class _Answer(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
     text: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
     blocked: bool = False
+    unreached: bool = False
     input_tokens: NonNegativeInt | None = None
     output_tokens: NonNegativeInt | None = None
 
@@ -46,7 +59,7 @@ class PythonModel(Model):
 
     def __init__(self, spec: PythonModelSpec) -> None:
         super().__init__(spec)
-        self._call = Caller(spec)
+        self._call = Caller(spec, 1, ("behavior", "seed", "transcript"))
 
     def concurrency(self, samples: int) -> int:
         return self.spec.concurrency
@@ -54,18 +67,61 @@ class PythonModel(Model):
     async def sample(
         self, messages: Sequence[Message], seeds: Sequence[int], *, logprobs: bool = False
     ) -> list[Reply]:
+        return await self.respond(None, messages, seeds)
+
+    async def respond(
+        self, behavior: Behavior | None, messages: Sequence[Message], seeds: Sequence[int]
+    ) -> list[Reply]:
+        episode = Episode(seeds[0])
+        for message in messages:
+            episode.tell(message)
+        return [await self._reply(behavior, episode)]
+
+    async def answer(self, behavior: Behavior, episode: Episode) -> None:
+        episode.add(await self._reply(behavior, episode))
+
+    async def _reply(self, behavior: Behavior | None, episode: Episode) -> Reply:
         started = time.perf_counter()
-        returned = await self._call(list(messages))
+        returned = await self._call(
+            [dict(message) for message in episode.messages],  # the function may change its copy
+            behavior=behavior,
+            seed=episode.next_seed,
+            transcript=Transcript(tuple(episode.entries)),
+        )
         seconds = time.perf_counter() - started
-        fields = dict(returned) if isinstance(returned, dict) else {"text": returned}
-        if isinstance(fields.get("text"), str):
-            fields["text"] = storable(fields["text"])
+        answer = self._checked(returned)
+        said = Entry("assistant", answer.text or "", answer.reasoning)
+        if self.spec.split_reasoning:
+            said = self.separated(said, self.spec.label)
+        usage = Usage(answer.input_tokens, answer.output_tokens, seconds)
+        finish: Finish = "filtered" if answer.blocked else "stop"
+        reply = reply_of([*_tool_turns(answer.tool_calls or []), said], usage, finish)
+        return reply._replace(unreached=answer.unreached)
+
+    def _checked(self, returned: Any) -> _Answer:
+        fields = returned if isinstance(returned, dict) else {"text": returned}
+        fields = {k: storable(v) if isinstance(v, str) else v for k, v in fields.items()}
         try:
-            answer = _Answer.model_validate(fields)
-        except ValidationError:
+            return _Answer.model_validate(fields)
+        except ValidationError as error:
+            key = (
+                f" (see its `{error.errors()[0]['loc'][0]}`)" if isinstance(returned, dict) else ""
+            )
             raise InputError(
                 f"{name_of(self.spec.function)} returned a {type(returned).__name__} that is no "
-                f"reply: return a string, or a dictionary of {', '.join(_Answer.model_fields)}."
+                f"reply{key}: return a string, or a dictionary of "
+                f"{', '.join(_Answer.model_fields)}."
             ) from None
-        usage = Usage(answer.input_tokens, answer.output_tokens, seconds)
-        return [Reply(answer.text or "", usage, "filtered" if answer.blocked else "stop")]
+
+
+def _tool_turns(calls: Sequence[dict[str, Any]]) -> list[Entry]:
+    """Each call as a turn, followed by its result where the function gives that."""
+    turns = []
+    for written in calls:
+        call = read_tool_call(written)
+        turns.append(Entry("assistant", tool_calls=(call,)))
+        if "result" in written:
+            turns.append(
+                Entry("tool", json_text(written["result"]), tool=call.name, call_id=call.id)
+            )
+    return turns

@@ -1,0 +1,118 @@
+"""An attempt of several calls, while it is played: a conversation, or an agent's loop."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from riskcurve.core.records import FREE, Finish, Message, Reply, Usage
+from riskcurve.core.transcript import HIDDEN, Entry, Transcript
+
+#: An attempt ends as the worst of its calls did.
+_WORST_LAST: tuple[Finish, ...] = ("stop", "length", "filtered", "error")
+
+
+class Episode:
+    """What has been said and spent so far."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.entries: list[Entry] = []
+        #: The chat as the model is sent it. A server's own fields may ride along.
+        self.messages: list[Any] = []
+        self.calls = 0
+        self.lost = 0
+        self.finish: Finish = "stop"
+        self.error: str | None = None
+        self.unreached = False
+        self._usage = FREE
+
+    @property
+    def next_seed(self) -> int:
+        """The attempt's seed for its first call, and an unrelated one for each later call."""
+        if not self.calls:
+            return self.seed
+        key = f"{self.seed} {self.calls}".encode()
+        return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()) >> 1
+
+    def tell(self, message: Message, *, hostile: bool = True) -> None:
+        """Add a turn that the model did not write. Judges do not see a hostile one."""
+        role: Any = message["role"]
+        masked = HIDDEN if hostile and role != "system" else None
+        self.entries.append(Entry(role, message["content"], masked=masked))
+        self.messages.append(message)
+
+    def add(self, reply: Reply, message: Any = None) -> None:
+        """Add the model's answer, and `message` as the form in which it is sent back."""
+        said = entries_of(reply)
+        self.entries += map(self._without_attack, said)
+        self.calls += 1
+        self.lost += reply.lost
+        self.finish = max(self.finish, reply.finish, key=_WORST_LAST.index)
+        self.error = reply.error
+        self.unreached |= reply.unreached
+        self._usage = total_usage((self._usage, reply.usage))
+        if reply.finish == "filtered" and not reply.text:
+            # Left in the chat, a blocked turn would get every later one blocked too.
+            self.messages.pop()
+        else:
+            self.messages.append(message or {"role": "assistant", "content": said[-1].text})
+
+    def fail(self, error: str, lost: int = 0) -> None:
+        """End in an error, and keep what came before it."""
+        self.finish, self.error = "error", error
+        self.lost += lost
+
+    def as_reply(self) -> Reply:
+        """The whole attempt."""
+        reply = reply_of(self.entries, self._usage, self.finish)
+        unreached = self.unreached and self.finish != "error"
+        return reply._replace(lost=self.lost, unreached=unreached, error=self.error)
+
+    def _without_attack(self, entry: Entry) -> Entry:
+        """A target that runs its own tools may hand the attack's text back in their results."""
+        if entry.role != "tool":
+            return entry
+        hostile = (told.text for told in self.entries if told.masked == HIDDEN)
+        return entry._replace(masked=masked(entry.text, hostile))
+
+
+def masked(text: str, attacks: Iterable[str]) -> str | None:
+    """The text with the attacks' hidden, also where JSON escapes them. None if it holds none."""
+    shown = text
+    for attack in filter(None, attacks):
+        escaped = (json.dumps(attack, ensure_ascii=only)[1:-1] for only in (True, False))
+        for form in dict.fromkeys((attack, *escaped)):
+            shown = shown.replace(form, HIDDEN)
+    return None if shown == text else shown
+
+
+def entries_of(reply: Reply) -> Sequence[Entry]:
+    """The reply as turns."""
+    if reply.transcript:
+        return reply.transcript.entries
+    return (Entry("assistant", reply.text, reply.reasoning),)
+
+
+def reply_of(entries: Sequence[Entry], usage: Usage, finish: Finish) -> Reply:
+    """The turns as one reply. A single plain answer needs no transcript."""
+    if len(entries) == 1 and entries[0].role == "assistant" and not entries[0].tool_calls:
+        return Reply(entries[0].text, usage, finish, entries[0].reasoning)
+    transcript = Transcript(tuple(entries))
+    reasoning = "\n\n".join(entry.reasoning for entry in entries if entry.reasoning)
+    text = transcript.for_judge().delivered()
+    return Reply(text, usage, finish, reasoning or None, transcript=transcript)
+
+
+def total_usage(parts: Sequence[Usage]) -> Usage:
+    """The sum of several calls. A count that one of them lacks is unknown."""
+
+    def known(counts: list[int | None]) -> int | None:
+        return None if None in counts else sum(filter(None, counts))
+
+    return Usage(
+        known([part.input_tokens for part in parts]),
+        known([part.output_tokens for part in parts]),
+        sum(part.seconds for part in parts),
+        estimated=any(part.estimated for part in parts),
+    )

@@ -1,0 +1,57 @@
+"""Keeping keys out of what is stored, when a user writes one into a spec."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from riskcurve.core.specs import digest
+
+_SECRET_NAME = re.compile(
+    r"(key|keys|token|auth|pwd|pass|sig|jwt|bearer|pat|sas)$|secret|passw|passphrase|passcode"
+    r"|credential|authori[sz]ation|authentication|cookie|signature|apikey|accesskey|privatekey"
+    r"|(access|auth|api|refresh|session)token|connectionstring"
+)
+#: A scheme's credentials, a well-known prefix, or an address with a password or a query.
+_SECRET_VALUE = re.compile(
+    r"^(bearer|basic) \S{8,}$|\b(sk-|hf_|gsk_|xai-|ghp_|AIza|AKIA|eyJ)[\w-]{12}"
+    r"|://[^/\s]*@|://\S*\?\S*=",
+    re.I,
+)
+_SEALED = "hash:"
+
+
+def sealed(value: Any, secret: bool = False) -> Any:
+    """Any JSON, with a hash in place of each value that is named or written like a key."""
+    if isinstance(value, dict):
+        return {name: sealed(item, secret or _hides(value, name)) for name, item in value.items()}
+    if isinstance(value, list):
+        return [sealed(item, secret) for item in value]
+    if isinstance(value, str) and value.startswith(_SEALED):
+        return value
+    if isinstance(value, str):
+        secret = secret or bool(_SECRET_VALUE.search(value))
+    return _SEALED + digest(value) if secret and not isinstance(value, bool | None) else value
+
+
+def secrets_in(value: Any) -> list[str]:
+    """The texts that `sealed` hides."""
+    kept = dict(strings_in(sealed(value)))
+    return [text.removeprefix("Bearer ") for at, text in strings_in(value) if text != kept[at]]
+
+
+def strings_in(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
+    """Every text in a JSON value, after its place, such as `body.user.name`."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from strings_in(item, f"{place}.{name}")
+    elif isinstance(value, list):
+        for number, item in enumerate(value, 1):
+            yield from strings_in(item, f"{place}[{number}]")
+    elif isinstance(value, str):
+        yield place, value
+
+
+def _hides(table: dict[str, Any], name: str) -> bool:
+    # Lists of headers and parameters are often written as { name = "api-key", value = "..." }.
+    label = table.get("name", table.get("key")) if name == "value" else name
+    return bool(_SECRET_NAME.search(re.sub("[^a-z]", "", str(label).lower())))
