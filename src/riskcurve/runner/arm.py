@@ -68,7 +68,7 @@ class ArmRun:
         self._judging_overlaps = judging > 0
         # Old replies on which a judge keeps failing must not hold up new attempts for ever.
         self.gave_up = None
-        self._recorder.meter.start_arm()
+        self._recorder.budget.forget_mean_cost()
         lanes = capacity.calls + math.ceil(judging / capacity.samples)
         await self._in_lanes(lanes, self._lane, capacity.samples)
 
@@ -92,9 +92,9 @@ class ArmRun:
         self._recorder.writer.commit()
 
     async def _lane(self, samples: int) -> None:
-        meter = self._recorder.meter
+        budget = self._recorder.budget
         while not (self._stop.reason or self.gave_up):
-            room = meter.room(self.flying)
+            room = budget.room(self.flying)
             job = self.schedule.take(int(min(samples, room))) if room >= 1 else None
             if job:
                 await self._do(job)
@@ -105,7 +105,7 @@ class ArmRun:
                 await self._landed.wait()
             else:
                 if room < 1 and any(self.schedule.remaining()):
-                    self._stop.reason = meter.reached()
+                    self._stop.reason = budget.reached()
                 return
 
     async def _do(self, job: Job) -> None:
@@ -143,12 +143,12 @@ class ArmRun:
         return self._histories[trial.id]
 
     def _charge(self, attempts: list[Attempt], new_proposal: bool) -> None:
-        meter = self._recorder.meter
+        budget = self._recorder.budget
         if new_proposal and attempts[0].proposal.attacker is not FREE:
-            meter.charge(self._prices[1], attempts[0].proposal.attacker)
+            budget.charge(self._prices[1], attempts[0].proposal.attacker)
         for attempt in attempts:
             if attempt.reply:
-                meter.charge(self._prices[0], attempt.reply.usage)
+                budget.charge(self._prices[0], attempt.reply.usage)
 
     async def _record(
         self, trial: Trial, attempts: list[Attempt], steps: list[Step] | None
@@ -166,7 +166,7 @@ class ArmRun:
             if isinstance(outcome, BaseException):
                 raise outcome
             if not outcome or (recorder.writer.keep_replies and not attempt.error):
-                recorder.meter.land()
+                recorder.budget.count_attempt()
             failure = failure or outcome
         return failure
 
@@ -178,7 +178,7 @@ class ArmRun:
 
     async def _rejudge_lane(self, index: int, replies: Iterator[_Stored]) -> None:
         for stored in replies:
-            self._stop.reason = self._stop.reason or self._recorder.meter.reached(judging=True)
+            self._stop.reason = self._stop.reason or self._recorder.budget.reached(judging=True)
             if self._stop.reason or self.gave_up:
                 return
             self._watch(stored[0], await self._recorder.rejudge(index, *stored))

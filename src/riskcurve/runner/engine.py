@@ -13,8 +13,8 @@ from riskcurve.core.records import Behavior
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.values import Notice
 from riskcurve.runner.arm import ArmRun, Stop
+from riskcurve.runner.budget import Budget
 from riskcurve.runner.health import identical_replies, nothing_judged
-from riskcurve.runner.meter import Meter
 from riskcurve.runner.recorder import Recorder
 from riskcurve.runner.rig import Executor, Rig
 from riskcurve.runner.schedule import plan_arm
@@ -74,9 +74,9 @@ class Engine:
             self._notices += grid.notices
             for notice in grid.notices:
                 self._warn(notice)
-            meter = Meter(spec.caps, *resume.spent(connection))
-            attempts_before = meter.attempts
-            self._recorder = Recorder(spec, grid.judges, writer, executor, meter)
+            budget = Budget(spec.caps, *resume.spent(connection))
+            attempts_before = budget.attempts
+            self._recorder = Recorder(spec, grid.judges, writer, executor, budget)
             for arm in grid.arms:
                 plan = plan_arm(connection, spec, self._behaviors, arm, grid.judges)
                 self._runs.append(ArmRun(self._recorder, self._stop, arm, *plan))
@@ -119,7 +119,7 @@ class Engine:
             if not self._stop.reason and any(trial.unjudged for trial in run.trials):
                 await run.rejudge(await self._open_judges())
             if run in due:
-                self._stop.reason = self._stop.reason or self._recorder.meter.reached()
+                self._stop.reason = self._stop.reason or self._recorder.budget.reached()
             if self._stop.reason:
                 return
             if run in due:
@@ -152,7 +152,7 @@ class Engine:
         else:
             done = sum(sum(trial.judged) for trial in run.trials)
             total = done + sum(trial.unjudged for trial in run.trials)
-        detail = f"{standing(cell)}; {spend(*self._recorder.meter.totals())}"
+        detail = f"{standing(cell)}; {spend(*self._recorder.budget.totals())}"
         self._observer.update(run.arm.name, done, total, detail)
         # Said early, so that a user can stop a run that would tell them nothing.
         if done < total / 2:
@@ -180,13 +180,13 @@ class Engine:
             *(f"no attempt of {cell.cell} has a verdict" for cell in unjudged),
         ]
         notices = [*self._notices, *self._recorder.failures.notices()]
-        meter = Meter(self._spec.caps, *resume.spent(self._recorder.writer.connection))
+        budget = Budget(self._spec.caps, *resume.spent(self._recorder.writer.connection))
         return Run(
             str(self._spec.store_path),
             complete,
             None if complete else next(filter(None, reasons), None),
-            meter.attempts - attempts_before,
-            *meter.totals(),
+            budget.attempts - attempts_before,
+            *budget.totals(),
             tuple(cells),
             (*dict.fromkeys(notices), *map(nothing_judged, unjudged)),
         )

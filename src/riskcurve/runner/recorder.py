@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from riskcurve.core.costs import Prices
 from riskcurve.core.records import FREE, Attempt, Failure, Step, Verdict
 from riskcurve.core.run_spec import RunSpec
+from riskcurve.runner.budget import Budget
 from riskcurve.runner.health import Failures
-from riskcurve.runner.meter import Meter
 from riskcurve.runner.rig import Executor
 from riskcurve.store.resume import Trial
 from riskcurve.store.writer import Writer
@@ -17,12 +17,12 @@ class Recorder:
     """What all arms of a run share."""
 
     def __init__(
-        self, spec: RunSpec, judges: list[int], writer: Writer, executor: Executor, meter: Meter
+        self, spec: RunSpec, judges: list[int], writer: Writer, executor: Executor, budget: Budget
     ) -> None:
         self.judges = judges
         self.writer = writer
         self.executor = executor
-        self.meter = meter
+        self.budget = budget
         self.failures = Failures()
         self._sees_reasoning = [judge.sees_reasoning for judge in spec.judges]
         self._judge_prices = [Prices.of(judge) for judge in spec.judges]
@@ -73,7 +73,7 @@ class Recorder:
         if isinstance(verdict, Failure):
             self.failures.note(verdict.message)
         elif verdict.usage is not FREE:
-            self.meter.charge(self._judge_prices[index], verdict.usage)
+            self.budget.charge(self._judge_prices[index], verdict.usage)
         return verdict
 
     def _save_without_text(

@@ -12,7 +12,7 @@ from riskcurve.store.resume import Spent
 _UNREPORTED_SHARE = 0.01
 
 
-class Meter:
+class Budget:
     """Totals over targets, attacker models and judges. A search is not billed in tokens."""
 
     def __init__(self, caps: Caps, attempts: int, spent: Iterable[Spent]) -> None:
@@ -25,9 +25,9 @@ class Meter:
         for prices, input_tokens, output_tokens, unreported in spent:
             self.charge(prices, Usage(input_tokens, output_tokens), calls=max(1, attempts))
             self.charge(prices, Usage(), calls=unreported)
-        self.start_arm()
+        self.forget_mean_cost()
 
-    def start_arm(self) -> None:
+    def forget_mean_cost(self) -> None:
         """Forget the mean cost of an attempt, which another target or attack does not share."""
         self._start = (self._tokens, self._dollars)
         self._measured = 0
@@ -46,7 +46,7 @@ class Meter:
         else:
             self._dollars += dollars
 
-    def land(self) -> None:
+    def count_attempt(self) -> None:
         """Note that an attempt has filled its slot, and been charged in full."""
         self.attempts += 1
         self._measured += 1
@@ -55,7 +55,7 @@ class Meter:
         """Tokens and dollars. Either is None if any part of it is unknown."""
         return None if self._uncounted else self._tokens, None if self._unbilled else self._dollars
 
-    def room(self, flying: int) -> float:
+    def room(self, in_flight: int) -> float:
         """How many more attempts may start, with the mean cost set aside for those in flight."""
         if not self._capped:
             return math.inf
@@ -69,7 +69,7 @@ class Meter:
                 room = min(room, max(1, 2 * self._measured))
             if cap and self._measured and total > start:
                 room = min(room, math.ceil((cap - total) * self._measured / (total - start)))
-        return room - flying
+        return room - in_flight
 
     def reached(self, *, judging: bool = False) -> str | None:
         """Why nothing more may be bought. Judging stored replies makes no new attempt."""
