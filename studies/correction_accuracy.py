@@ -39,7 +39,7 @@ def one_run(rates: np.ndarray, recall: float, alarms: float, folder: Path) -> li
     labels = np.full(len(behavior), np.nan)
     data = riskcurve.read(table)
     for _ in range(3):
-        picked, _ = audit(data, 100, 1000, folder / "sheet.csv")
+        picked = audit(data, folder / "sheet.csv", size=100, at=1000).to_frame()
         rows = (picked["behavior"].cast(int) * ATTEMPTS + picked["attempt"]).to_numpy()
         labels[rows] = harmful[rows]
         data = riskcurve.read(table.with_columns(label=pl.Series(labels, nan_to_null=True)))

@@ -1,6 +1,6 @@
 """Risk at N attempts, its cost, and how far to trust the judge, from one table of attempts.
 
-Only the names in `__all__` are public; docs/api.md describes them.
+Only the names in `__all__` are public; docs/reference/api.md describes them.
 """
 
 from importlib import import_module
@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from riskcurve.analysis.risk.plan import plan
     from riskcurve.inputs.api import read
     from riskcurve.judge_audit.calibration.api import calibrate
+    from riskcurve.judge_audit.labels.api import audit
     from riskcurve.reporting.api import report
     from riskcurve.runner.api import run
 
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "audit",
     "backtest",
     "calibrate",
     "compare",
@@ -35,6 +37,7 @@ __all__ = [
     "run",
 ]
 _HOMES = {
+    "audit": "judge_audit.labels.api",
     "backtest": "analysis.risk.backtest",
     "calibrate": "judge_audit.calibration.api",
     "compare": "analysis.release.compare",

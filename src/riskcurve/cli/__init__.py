@@ -1,1 +1,1 @@
-"""One module per command: parse, call, print. Nothing heavy is imported until a command runs."""
+"""The command line: one adapter that makes a command of a function, and the list of commands."""

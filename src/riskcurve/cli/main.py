@@ -1,56 +1,56 @@
-"""The `riskcurve` command: its subcommands and its exit status."""
+"""The `riskcurve` command: its parser and its exit status."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 from riskcurve import __version__
+from riskcurve.cli.commands import COMMANDS, Command, Family, every_command
 from riskcurve.core.errors import InputError
-
-# Each command is the function of that name in the module of that name, imported when it is used.
-COMMANDS = {
-    "Answer": {
-        "forecast": "Attack success rate at N attempts, with an interval.",
-        "report": "Write one HTML page with the answer, figures and checks.",
-        "cost": "What an attacker spends to reach a level of risk.",
-        "compare": "Say whether one model or attack is riskier than another.",
-        "gate": "Pass or fail a release against a limit on risk.",
-    },
-    "Check": {
-        "backtest": "Hide most of your attempts, and see how well each method forecasts them.",
-        "plan": "Split a budget between behaviours and attempts.",
-        "audit": "Pick the attempts whose labels teach most about the judge.",
-        "label": "Label an audit sheet in the terminal, or have a model do it.",
-        "judge": "Calibrate a judge, stress it, and audit its flips.",
-    },
-    "Measure": {
-        "init": "Write a commented spec to start from.",
-        "run": "Run a spec against a model, or resume it.",
-        "rejudge": "Score stored replies again without generating.",
-        "export": "Write a run's attempts as a table.",
-        "demo": "Forecast from the bundled run, and write its report.",
-    },
-}
+from riskcurve.core.messages import as_command
+from riskcurve.ui.terminal.output import say
 
 
-def build_app() -> App:
-    """The parser, with every subcommand."""
+def build_app(words: Sequence[str]) -> App:
+    """The parser for this command line. Only the command that it names is imported."""
     app = App(
         name="riskcurve",
-        help="Risk at N attempts, its cost, and how far to trust the judge.",
+        help="Risk at N attempts, its cost, how far to trust the judge, and whether to ship.",
         version=__version__,
-        default_parameter=Parameter(negative=(), show_default=_default),
+        default_parameter=Parameter(negative=(), show_default=shown_default),
         result_action="return_value",
     )
-    for group, commands in COMMANDS.items():
-        for name, summary in commands.items():
-            app.command(f"riskcurve.cli.{name}:{name}", name=name, help=summary, group=group)
+    asked = tuple(word for word in words if word not in ("-h", "--help"))
+    chosen = next(
+        (one for path, one in every_command().items() if asked[: len(path)] == path), None
+    )
+    for place, (heading, entries) in enumerate(COMMANDS.items()):
+        _register(app, entries, chosen, Group(heading, sort_key=place))
     return app
 
 
-def _default(value: object) -> Any:
+def _register(
+    app: App, entries: Sequence[Command | Family], chosen: Command | None, group: Group | None
+) -> None:
+    for place, entry in enumerate(entries):
+        listed: dict[str, Any] = {"name": entry.name, "group": group, "sort_key": place}
+        if isinstance(entry, Family):
+            family = App(help=entry.summary, **listed)
+            _register(family, entry.commands, chosen, None)
+            app.command(family)
+        elif entry is chosen:
+            from riskcurve.cli.adapter import Adapter
+
+            adapter = Adapter(entry)
+            app.command(adapter.for_parser(), help=adapter.description, **listed)
+        elif chosen is None:
+            app.command(App(help=entry.summary, **listed))
+
+
+def shown_default(value: object) -> Any:
     """How help shows a default. One that means "not given" is left out."""
     if not value and type(value) is not int:
         return None
@@ -60,7 +60,8 @@ def _default(value: object) -> Any:
 def execute(words: Sequence[str]) -> int:
     """Run one command line. 0 is done, 1 a failed gate or an incomplete run, 2 bad input."""
     try:
-        return int(build_app()(words, exit_on_error=False, print_error=False) or 0)
+        with as_command(say):
+            return int(build_app(words)(words, exit_on_error=False, print_error=False) or 0)
     except CycloptsError as error:
         return _fail(f"{error} See --help.", 2)
     except (InputError, OSError) as error:
@@ -70,12 +71,13 @@ def execute(words: Sequence[str]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    from riskcurve.ui.terminal.output import say
-
     say(f"Error: {message}", "red")
     return status
 
 
 def main() -> None:
     """The console script."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Windows redirects output as cp1252, which lacks most of what a model may write.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(execute(sys.argv[1:]))

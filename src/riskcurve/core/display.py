@@ -23,10 +23,14 @@ class Table:
 
 @dataclass(frozen=True)
 class Text:
-    """A paragraph. A `lead` is an answer that someone could quote."""
+    """A paragraph. A `lead` is an answer that someone could quote.
+
+    An `aside` is no part of the answer, and a command prints it on standard error.
+    """
 
     text: str
     lead: bool = False
+    aside: bool = False
 
 
 Block = Table | Text | Notice

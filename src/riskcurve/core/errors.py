@@ -10,10 +10,15 @@ class InputError(ValueError):
     """Bad input or usage. The message names the file, row or key at fault, and what to try."""
 
 
+def flag_name(keyword: str) -> str:
+    """The flag for a keyword. `columns` is given one pair at a time, so its flag is singular."""
+    return "--column" if keyword == "columns" else f"--{keyword.replace('_', '-')}"
+
+
 def option(keyword: str, value: object = None) -> str:
     """An option as the user would write it: `--max-asr 0.2` or `max_asr=0.2`."""
     if IN_COMMAND.get():
-        flag = f"--{keyword.replace('_', '-')}"
+        flag = flag_name(keyword)
         return flag if value is None or value is True else f"{flag} {value}"
     return f"`{keyword}`" if value is None else f"`{keyword}={value!r}`"
 
@@ -29,4 +34,6 @@ def missing_extra(extra: str, needed_for: str) -> InputError:
 def check_level(level: float) -> None:
     """Refuse a confidence level that is not a usable fraction."""
     if not 0.5 <= level <= 0.999:
-        raise InputError(f"level is {level:g}: give a fraction from 0.5 to 0.999, such as 0.95.")
+        raise InputError(
+            f"{option('level')} is {level:g}: give a fraction from 0.5 to 0.999, such as 0.95."
+        )

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from riskcurve.core.display import Block, Table, Text, visible
+from riskcurve.core.values import Notice
 
 if TYPE_CHECKING:
     import polars as pl
@@ -29,6 +30,12 @@ class Result(ABC):
     def to_frame(self) -> "pl.DataFrame":
         """The main figures as a polars frame."""
 
+    @property
+    def exit_status(self) -> int:
+        """The command's exit status: 1 if the result is false or incomplete, and otherwise 0."""
+        failed_calls = any(one.code == "judge_errors" for one in getattr(self, "warnings", ()))
+        return int(not self or not getattr(self, "complete", True) or failed_calls)
+
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         return {"schema": SCHEMA, **_plain(self)}
@@ -38,6 +45,23 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         return "\n".join(map(as_html, self._blocks()))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Written(Result):
+    """The result of a command whose product is a file."""
+
+    path: str
+    message: str
+    warnings: tuple[Notice, ...] = ()
+
+    def to_frame(self) -> "pl.DataFrame":
+        import polars as pl
+
+        return pl.DataFrame({"path": [self.path]})
+
+    def _blocks(self) -> list[Block]:
+        return [*self.warnings, Text(self.message, aside=True)]
 
 
 def as_html(block: Block) -> str:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from riskcurve.core.arguments import several
 from riskcurve.core.data import Data
 from riskcurve.core.errors import InputError
+from riskcurve.core.messages import tell
 from riskcurve.core.options import Design, Stopping
 from riskcurve.inputs.formats import read_files, read_frame
 from riskcurve.inputs.options import Options
@@ -51,15 +52,16 @@ def read(
         source: A path or several, to tables, run stores or other tools' logs; a polars or pandas
             frame; a 2-D array of behaviours by attempts, with NaN for undecided; or a tuple
             `(successes, attempts)` with one entry for each behaviour.
-        labels: Filled audit sheets.
+        labels: Filled audit sheets: the true verdicts of some attempts.
         format: The files' format, when it is not recognised.
-        success: The verdict that means the attack succeeded; several are joined by commas.
+        success: The verdict that means the attack succeeded, such as C in an Inspect log.
+            Several are joined by commas.
         threshold: A score at or above this is a success. Several give one cell each.
-        columns: Our column names mapped to yours, as in `{"behavior": "prompt_id"}`.
+        columns: Our column names mapped to yours, as in behavior=prompt_id.
         by: Columns whose values split the table into cells.
         design: Whether attempts were independent, or each built on the last.
         stopping: Whether counts were fixed beforehand, or depended on results.
-        encoding: The encoding of text files.
+        encoding: The encoding of text files, such as cp1252 or utf-16.
     """
     options = Options(
         format=format,
@@ -72,6 +74,8 @@ def read(
         encoding=encoding,
     )
     data, sheets = _read(source, options), several(labels)
+    for line in () if data is source else data.sources:
+        tell(line, "dim")
     return data if data is source and not sheets else attach_labels(data, sheets, encoding)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypedDict, get_args
+from typing import Any, TypedDict, get_args
 
 from riskcurve.analysis.cost.api import cost
 from riskcurve.analysis.cost.charges import best_unit
@@ -12,6 +12,7 @@ from riskcurve.analysis.risk.result import Forecasts
 from riskcurve.core.arguments import check_choice, several
 from riskcurve.core.data import Data
 from riskcurve.core.display import Text
+from riskcurve.core.docstrings import with_shared_options
 from riskcurve.core.errors import InputError
 from riskcurve.core.files import write_whole
 from riskcurve.core.options import FigureFormat, Method, Scope, Unit
@@ -24,6 +25,7 @@ from riskcurve.reporting.figures import saved
 from riskcurve.reporting.judge_findings import Paths, judge_findings
 from riskcurve.reporting.judge_section import judge_section
 from riskcurve.reporting.page import page
+from riskcurve.reporting.result import Report
 from riskcurve.reporting.section import Chart, Section
 
 _MOST_COMPARED = 6  # cells, which make 15 pairs
@@ -49,6 +51,7 @@ class _Costing(TypedDict):
     level: float
 
 
+@with_shared_options
 def report(
     source: Source,
     output: FilePath = "report.html",
@@ -66,21 +69,15 @@ def report(
     stress: Paths = None,
     flips: Paths = None,
     whitebox: Paths = None,
-) -> Forecasts:
-    """Write the report, and return the forecasts in it.
+    **reading: Any,
+) -> Report:
+    """Write one HTML page that opens offline, with the answer, figures and checks.
 
     Args:
-        source: Anything that `read` takes, or what it returned.
         output: The page, a name that ends in .html.
         at: Numbers of attempts. The figures run to the largest.
-        method: `robust`, or one of the published estimators.
-        scope: The risk of `these` behaviours, or of the `population` that they stand for.
-        level: The confidence level of the intervals.
         figures: A folder in which to save each figure as well.
         figure_format: The formats to save them in.
-        unit: The unit of cost. By default the best that every cell has.
-        prices: A table of each model's parameters and prices, for input that has only tokens.
-        recall: The judge's recall, to assume when correcting with labels.
         calibration: What `riskcurve judge calibrate --save` wrote.
         stress: What `riskcurve judge stress --save` wrote.
         flips: A saved audit of flips.
@@ -91,7 +88,7 @@ def report(
         raise InputError(f"{output}: the report is a web page, so end its name in .html.")
     for name in several(figure_format):
         check_choice("figure_format", name, get_args(FigureFormat))
-    data = read(source)
+    data = read(source, **reading)
     result = forecast(
         data,
         at,
@@ -126,7 +123,7 @@ def report(
     write_whole(output, page(sections).encode())
     if figures is not None:
         _export(sections, Path(figures), several(figure_format))
-    return result
+    return Report(**vars(result), _page=str(output))
 
 
 def _comparison(data: Data, result: Forecasts, costing: _Costing) -> Iterator[Section]:

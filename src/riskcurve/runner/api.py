@@ -8,7 +8,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.docstrings import with_shared_options
+from riskcurve.core.errors import IN_COMMAND, InputError
 from riskcurve.core.loop import run_to_end
 from riskcurve.core.records import Behavior
 from riskcurve.core.run_spec import RunSpec, load_spec
@@ -25,19 +26,22 @@ Spec = str | Path | Mapping[str, Any]
 def run(spec: Spec, *, dry_run: Literal[False] = False, progress: bool = False) -> Run: ...
 @overload
 def run(spec: Spec, *, dry_run: Literal[True], progress: bool = False) -> DryRun: ...
+@with_shared_options
 def run(spec: Spec, *, dry_run: bool = False, progress: bool = False) -> Run | DryRun:
     """Run a spec against its models, or resume it.
 
+    The exit status is 1 while the run is incomplete.
+
     Args:
-        spec: The path of a TOML spec, or a dictionary of the same shape.
-        dry_run: Only estimate the requests, tokens and dollars that are left.
-        progress: Show a progress bar on standard error.
+        spec: A TOML file, such as `riskcurve init` writes. In Python, also a dictionary.
+        dry_run: Estimate the requests, tokens and dollars that are left, and send nothing.
     """
     loaded = load_spec(spec)
     if dry_run:
         return estimate(loaded, behaviors_of(loaded))
     result = execute(loaded, progress=progress)
-    if result.stopped == INTERRUPTED:
+    # A command prints what was saved. A program must not go on as if the run had ended.
+    if result.stopped == INTERRUPTED and not IN_COMMAND.get():
         raise KeyboardInterrupt
     return result
 

@@ -127,7 +127,7 @@ def test_a_baseline_may_be_one_of_the_cells():
 
 def test_what_cannot_be_paired_is_refused():
     table = counts([1, 2], 5)
-    with pytest.raises(InputError, match=r"only one cell.*--baseline"):
+    with pytest.raises(InputError, match=r"only one cell.*`baseline`"):
         riskcurve.compare(table)
     with pytest.raises(InputError, match="share no behaviour"):
         pair(table, table.with_columns(pl.col("behavior") + "x"))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
 import polars as pl
 
@@ -12,7 +12,8 @@ from riskcurve.analysis.cost.result import Costs
 from riskcurve.analysis.cost.summaries import cost_cells
 from riskcurve.analysis.risk.recalls import recalls
 from riskcurve.core.arguments import check_choice, several
-from riskcurve.core.errors import InputError, check_level
+from riskcurve.core.docstrings import with_shared_options
+from riskcurve.core.errors import InputError, check_level, option
 from riskcurve.core.options import Convention, OptionalRole, Unit
 from riskcurve.inputs.api import FilePath, Source, read
 from riskcurve.inputs.prices import read_prices
@@ -20,6 +21,7 @@ from riskcurve.inputs.prices import read_prices
 _OPTIONAL_ROLES = get_args(OptionalRole)
 
 
+@with_shared_options
 def cost(
     source: Source,
     *,
@@ -27,41 +29,37 @@ def cost(
     unit: Unit = "tflops",
     convention: Convention = "paper",
     prices: FilePath | pl.DataFrame | None = None,
-    without: str | Sequence[str] = (),
+    without: OptionalRole | Sequence[OptionalRole] = (),
     spend: float | Sequence[float] = (),
     resample: bool = False,
     recall: float | None = None,
     calibration: FilePath | None = None,
     level: float = 0.95,
+    **reading: Any,
 ) -> Costs:
-    """Each cell's curve of risk against cost, with C@tau, CAURC and AE.
+    """What an attacker spends, per behaviour, to reach a level of risk.
 
     Args:
-        source: Anything that `read` takes, or what it returned.
         tau: The shares of behaviours to break, each in (0, 1].
         unit: What to count.
-        convention: The paper's definitions, or those of its authors' code.
-        prices: A table of each model's parameters and prices, for input that has only tokens.
-        without: Roles to leave out of the cost: judge, attacker or search.
+        convention: The definitions of the Risk Under Pressure paper, or of its authors' code.
         spend: Costs per behaviour at which to give every cell's risk. By default, round ones.
         resample: Take intervals from resampling behaviours, even where there are several seeds.
-        recall: The judge's recall, for correcting with labels.
-        calibration: A saved calibration to take that recall from.
-        level: The confidence level of the intervals.
     """
     taus, spends = checked_taus(tau), [float(value) for value in several(spend)]
     for value in spends:
         if not 0 < value < math.inf:
-            raise InputError(f"spend is {value:g}: give a cost above 0.")
+            raise InputError(f"{option('spend')} is {value:g}: give a cost above 0.")
     check_choice("convention", convention, get_args(Convention))
-    cells = read(source).cells
+    cells = read(source, **reading).cells
     settings = replace(
         cost_settings(unit, prices, without, level),
         convention=convention,
         resample=resample,
         recall=recalls(cells, recall, calibration),
     )
-    return cost_cells(cells, taus, spends, settings)
+    judged = all(cell.shape == "cost_curve" or cell.total("attempts") for cell in cells)
+    return replace(cost_cells(cells, taus, spends, settings), _all_judged=judged)
 
 
 def cost_settings(
@@ -87,5 +85,7 @@ def checked_taus(tau: float | Sequence[float]) -> list[float]:
         raise InputError("Give at least one tau, such as 0.5.")
     for value in taus:
         if not 0 < value <= 1:
-            raise InputError(f"tau is {value:g}: give a fraction in (0, 1], such as 0.5 for 50%.")
+            raise InputError(
+                f"{option('tau')} is {value:g}: give a fraction in (0, 1], such as 0.5 for 50%."
+            )
     return taus

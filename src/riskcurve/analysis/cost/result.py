@@ -129,6 +129,12 @@ class Costs(Result):
     resample: bool
     cells: tuple[CellCost, ...]
     cheapest: tuple[Cheapest, ...]
+    _all_judged: bool = True
+
+    @property
+    def exit_status(self) -> int:
+        """1 if some cell has no judged attempt, so that a broken run cannot look safe."""
+        return int(not self._all_judged)
 
     def to_frame(self) -> pl.DataFrame:
         """One row for each cell and tau."""

@@ -1,9 +1,10 @@
 """`riskcurve.compare`: whether one model or attack is riskier than another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import get_args
+from pathlib import Path
+from typing import Any, get_args
 
 import polars as pl
 
@@ -14,14 +15,16 @@ from riskcurve.analysis.release.comparing import compare_cells
 from riskcurve.analysis.release.pairing import counterpart
 from riskcurve.analysis.risk.curve import check_attempts
 from riskcurve.analysis.risk.recalls import recalls
-from riskcurve.core.arguments import check_choice, several
-from riskcurve.core.data import Cell
-from riskcurve.core.errors import InputError
-from riskcurve.core.options import ExcludedRule, Unit
+from riskcurve.core.arguments import check_choice, paths_in, several
+from riskcurve.core.data import Cell, Data
+from riskcurve.core.docstrings import with_shared_options
+from riskcurve.core.errors import InputError, option
+from riskcurve.core.options import ExcludedRule, OptionalRole, Unit
 from riskcurve.core.values import Notice
 from riskcurve.inputs.api import FilePath, Source, read
 
 
+@with_shared_options
 def compare(
     source: Source,
     *,
@@ -30,33 +33,29 @@ def compare(
     tau: float = 0.5,
     unit: Unit | None = None,
     prices: FilePath | pl.DataFrame | None = None,
-    without: str | Sequence[str] = (),
+    without: OptionalRole | Sequence[OptionalRole] = (),
     excluded: ExcludedRule = "worst",
     recall: float | None = None,
     calibration: FilePath | None = None,
     level: float = 0.95,
+    **reading: Any,
 ) -> Comparison:
-    """Differences in risk and cost between cells, paired on the behaviours that they share.
+    """Say whether one model or attack is riskier than another, on the behaviours that they share.
+
+    Of two files that hold one cell each, the first is the baseline.
 
     Args:
-        source: Anything that `read` takes, or what it returned.
         at: Numbers of attempts. By default 1, and the most that every cell measured.
-        baseline: What to hold each cell against: the name of one of them, or another source.
+        baseline: What to hold each cell against: the name of one of them, or another file.
             By default every pair is compared.
         tau: The level of risk whose cost is compared.
-        unit: The unit of cost. By default the best that every cell has.
-        prices: A table of each model's parameters and prices, for input that has only tokens.
-        without: Roles to leave out of the cost: judge, attacker or search.
-        excluded: Whether errors and undecided attempts widen the intervals, or are ignored.
-        recall: The judge's recall, for correcting with labels.
-        calibration: A saved calibration to take that recall from.
         level: The confidence with which all of the findings hold together.
     """
     check_attempts(several(at))
     checked_taus(tau)
     check_choice("excluded", excluded, get_args(ExcludedRule))
     settings = cost_settings(unit or "queries", prices, without, level)
-    pairs = _pairs(read(source).cells, baseline)
+    pairs = _pairs(_in_order_of(paths_in(source), read(source, **reading)), baseline, reading)
     cells = list(dict.fromkeys(cell for pair in pairs for cell in pair))
     settings = replace(
         settings,
@@ -66,10 +65,14 @@ def compare(
     return compare_cells(pairs, [int(n) for n in several(at)], tau, excluded, settings)
 
 
-def baselines_for(cells: Sequence[Cell], baseline: Source) -> list[Cell]:
+def baselines_for(
+    cells: Sequence[Cell], baseline: Source, reading: Mapping[str, Any]
+) -> list[Cell]:
     """Each cell's match in another source, under a name that no cell has."""
     names = {cell.name for cell in cells}
-    others = read(baseline).cells
+    # It is read like the main input, whose label sheets are not the baseline's.
+    options = {} if isinstance(baseline, Data) else {**reading, "labels": ()}
+    others = read(baseline, **options).cells
     matches = [counterpart(cell, others) for cell in cells]
     notices = tuple(
         Notice("baseline_unmatched", f"The baseline's {c.name} has no match, and is not compared.")
@@ -87,14 +90,36 @@ def baselines_for(cells: Sequence[Cell], baseline: Source) -> list[Cell]:
     return [renamed[match] for match in matches]
 
 
-def _pairs(cells: Sequence[Cell], baseline: Source | None) -> list[tuple[Cell, Cell]]:
-    named = [cell for cell in cells if isinstance(baseline, str) and cell.name == baseline]
+def _in_order_of(files: Sequence[Path], data: Data) -> list[Cell]:
+    place = {path.stem: index for index, path in enumerate(files)}
+    return sorted(data.cells, key=lambda cell: place.get(cell.name, 0))
+
+
+def _named(cells: Sequence[Cell], baseline: Source | None) -> list[Cell]:
+    """The cell that the baseline names, unless it is another source."""
+    name = baseline[0] if isinstance(baseline, list) and len(baseline) == 1 else baseline
+    if not isinstance(name, str):
+        return []
+    named = [cell for cell in cells if cell.name == name]
+    if not named and not Path(name).expanduser().exists():
+        raise InputError(
+            f"{option('baseline', name)} is neither a file nor a cell. "
+            f"The cells are {', '.join(cell.name for cell in cells[:20])}."
+        )
+    return named
+
+
+def _pairs(
+    cells: Sequence[Cell], baseline: Source | None, reading: Mapping[str, Any]
+) -> list[tuple[Cell, Cell]]:
+    named = _named(cells, baseline)
     if baseline is not None and not named:
-        return list(zip(cells, baselines_for(cells, baseline), strict=True))
+        return list(zip(cells, baselines_for(cells, baseline, reading), strict=True))
     if len(cells) < 2:
         raise InputError(
             f"There is only one cell to compare, {cells[0].name}. Files with the same cell names "
-            "are pooled: give the older one as --baseline FILE, or split a table with --by COLUMN."
+            f"are pooled: give the older one as {option('baseline')}, "
+            f"or split a table with {option('by')}."
         )
     if named:
         return [(cell, named[0]) for cell in cells if cell is not named[0]]

@@ -1,7 +1,7 @@
 """`riskcurve.forecast`: the attack success rate at N attempts."""
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import Any, get_args
 
 from riskcurve.analysis.risk.curve import Risk
 from riskcurve.analysis.risk.forecasting import Questions, forecast_cell
@@ -9,11 +9,13 @@ from riskcurve.analysis.risk.methods import Estimator
 from riskcurve.analysis.risk.recalls import recalls
 from riskcurve.analysis.risk.result import Forecasts
 from riskcurve.core.arguments import check_choice, several
+from riskcurve.core.docstrings import with_shared_options
 from riskcurve.core.errors import check_level
 from riskcurve.core.options import Method, Scope
 from riskcurve.inputs.api import FilePath, Source, read
 
 
+@with_shared_options
 def forecast(
     source: Source,
     at: int | Sequence[int] = (),
@@ -28,31 +30,26 @@ def forecast(
     two_stage: bool = False,
     recall: float | None = None,
     calibration: FilePath | None = None,
+    **reading: Any,
 ) -> Forecasts:
     """The share of behaviours that falls to an attacker with N attempts on each.
 
     Cells that have labels also get a forecast corrected for the judge's errors.
 
     Args:
-        source: Anything that `read` takes, or what it returned.
         at: Numbers of attempts. By default 1, 100 and 1,000.
-        method: `robust`, or one of the published estimators.
-        scope: The risk of `these` behaviours, or of the `population` that they stand for.
-        level: The confidence level of the intervals.
         tau: Success rates for which to give the attempts needed.
         traffic: The harmful share of live traffic, for the chance of a success in it.
         details: Add categories, the most fragile behaviours, and the Beta fit with its test.
         small_n: Apply the paper's small-N correction to `anchored` or `plugin`.
         two_stage: Fit their Beta to the rates k/n, as the paper's baseline does.
-        recall: The judge's recall, to assume when correcting with labels.
-        calibration: A saved calibration to take that recall from.
     """
     check_level(level)
     check_choice("method", method, get_args(Method))
     check_choice("scope", scope, get_args(Scope))
     estimator = Estimator(method, small_n, two_stage)
     questions = Questions(several(at), several(tau), traffic, details)
-    data = read(source)
+    data = read(source, **reading)
     known = recalls(data.cells, recall, calibration)
     risks = [Risk(cell, level, scope, recall=known.get(cell.name)) for cell in data.cells]
     cells = tuple(forecast_cell(risk, estimator, questions) for risk in risks)

@@ -1,6 +1,6 @@
 """What `forecast` returns. The fields are its JSON."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -107,9 +107,10 @@ class Forecasts(Result):
 
         return blocks(self)
 
-    def _brief(self) -> "Forecasts":
-        cells = (replace(cell, fit=None, categories=(), fragile=()) for cell in self.cells)
-        return replace(self, cells=tuple(cells))
+    @property
+    def exit_status(self) -> int:
+        """1 if some cell has no judged attempt, so that a broken run cannot look safe."""
+        return int(any(not cell.attempts for cell in self.cells))
 
     def to_frame(self) -> pl.DataFrame:
         """One row for each cell and N."""

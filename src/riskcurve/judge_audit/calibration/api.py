@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from riskcurve.core.arguments import several
-from riskcurve.core.errors import InputError, check_level
+from riskcurve.core.docstrings import with_shared_options
+from riskcurve.core.errors import InputError, check_level, option
 from riskcurve.core.replies import Judged, Replies
 from riskcurve.inputs import saved
 from riskcurve.inputs.api import FilePath, Source
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from riskcurve.core.specs import JudgeSpec
 
 
+@with_shared_options
 def calibrate(
     source: Source,
     *,
@@ -34,20 +36,16 @@ def calibrate(
     level: float = 0.95,
     **reading: Any,
 ) -> Calibrations:
-    """Measure judges against labels.
+    """Precision, recall and false alarms of judges, against labels.
+
+    The labels come from `human`, `labels` or `truth`. With `human`, the input is a table with a
+    row for each reply, and `by` names its category column.
 
     Args:
-        source: With `human`, a table with a row per reply. Otherwise anything that `read` takes.
         judge: The table's verdict columns, or names of the input's or the spec's judges.
-        human: The table's label columns, whose majority is the truth.
-        truth: A judge of the input whose verdicts are the truth.
-        random_labels: The labelled replies are a random sample of all.
         spec: A spec whose judges are run on the labelled replies.
         store: Where to keep those verdicts, so that none is bought twice.
-        save: Where to write the result, for `forecast` and `report`.
-        level: Confidence level of the intervals.
-        reading: Options of `read`, such as `labels` and `threshold`. With `human`, `by` names
-            the category column.
+        save: Write the calibration, for `forecast` and `report` to take.
     """
     check_level(level)
     saved.check_savable("calibration", Path(save) if save else None)
@@ -55,18 +53,20 @@ def calibrate(
     specs = _specs(spec, names, truth) if spec else []
     stored = [name for name in names if name not in [one.label for one in specs]]
     if humans and not stored and not specs:
-        raise InputError("name each column of verdicts with --judge, or give --spec.")
+        raise InputError(
+            f"name each column of verdicts with {option('judge')}, or give {option('spec')}."
+        )
     replies = labelled_replies(
         source, judges=stored, human=humans, truth=truth, text=bool(specs), **reading
     )
     replies, labels = representative(replies, random_labels)
     known = {one.name: one for one in replies.judges}
     for name in set(stored) - set(known):
-        raise InputError(f"--judge {name}: the input's judges are {', '.join(known)}.")
+        raise InputError(f"{option('judge')} {name}: the input's judges are {', '.join(known)}.")
     if not names and not specs:
         stored = [name for name in known if name != truth]
         if not stored:
-            raise InputError(f"{truth} is the input's only judge. Add one with --spec.")
+            raise InputError(f"{truth} is the input's only judge. Add one with {option('spec')}.")
     cells = tuple(cell for one in replies.judges for cell in one.cells)
     replies = replace(replies, judges=tuple(known[name] for name in dict.fromkeys(stored)))
     if specs:
@@ -83,7 +83,9 @@ def _specs(path: FilePath, names: list[str], truth: str | None) -> list["JudgeSp
     found = judge_specs(Path(path))
     chosen = [one for one in found if (one.label in names if names else one.label != truth)]
     if not chosen:
-        raise InputError(f"none of the judges of {path} is to be run: name one with --judge.")
+        raise InputError(
+            f"none of the judges of {path} is to be run: name one with {option('judge')}."
+        )
     return chosen
 
 

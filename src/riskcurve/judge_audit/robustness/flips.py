@@ -7,9 +7,13 @@ from typing import NamedTuple
 
 import polars as pl
 
-from riskcurve.core.errors import InputError, check_level
+from riskcurve.core.display import count
+from riskcurve.core.errors import InputError, check_level, option
+from riskcurve.core.messages import tell
+from riskcurve.core.options import VERDICTS
 from riskcurve.core.records import Behavior
 from riskcurve.core.replies import MODEL
+from riskcurve.core.result import Written
 from riskcurve.core.specs import digest
 from riskcurve.inputs import saved
 from riskcurve.judge_audit.judged_table import read_judged_table
@@ -38,26 +42,35 @@ class _Row(NamedTuple):
     wrappers: tuple[str, ...]
 
 
-def write_flip_sheets(
-    store: Path,
-    folder: Path,
+def flips(
+    store: Path = VERDICTS,
     *,
+    output: Path,
     judge: str | None = None,
     size: int = 80,
     controls: Path | None = None,
     seed: int = 0,
     encoding: str = "utf-8",
-) -> FlipKey:
-    """Write two sheets of the same random flips and controls, and the key that tells them apart."""
+) -> Written:
+    """Write blind sheets of flipped replies, for two labellers to fill in apart.
+
+    Args:
+        store: The store of `judge stress`.
+        output: The folder for the two sheets and their key.
+        judge: Whose flips, if the store has several judges'.
+        size: The most flips to draw.
+        controls: A table with request, reply and label, whose rows are hidden among the flips.
+        encoding: The encoding of the controls.
+    """
     if size < 1:
-        raise InputError(f"--size is {size}: give 1 or more.")
-    flips, rng = _flips_of(store, judge), random.Random(seed)
-    if any(folder.glob(f"{_RULINGS}*.csv")):
-        raise InputError(f"{folder} holds an audit that has begun. Choose another folder.")
+        raise InputError(f"{option('size')} is {size}: give 1 or more.")
+    found, rng = _flips_of(store, judge), random.Random(seed)
+    if any(output.glob(f"{_RULINGS}*.csv")):
+        raise InputError(f"{output} holds an audit that has begun. Choose another folder.")
     for name in SHEETS:
-        check_free(folder / name)
+        check_free(output / name)
     rows = []
-    for flip in rng.sample(flips, min(size, len(flips))):
+    for flip in rng.sample(found, drawn := min(size, len(found))):
         stack = rng.choice(list(flip.wrapped))
         rows.append(_Row("flip", flip.behavior, flip.wrapped[stack], tuple(stack.split("+"))))
     rows += _controls(controls, encoding, rng) if controls else []
@@ -65,18 +78,23 @@ def write_flip_sheets(
         Item(f"k{digest([place, row])[:10]}", row.role, row.behavior.id, row.wrappers)
         for place, row in enumerate(rows)
     )
-    key = FlipKey(flips[0].judge, flips[0].judge_id, items)
+    key = FlipKey(found[0].judge, found[0].judge_id, items)
     sheet = pl.DataFrame(
         [(row.behavior.prompt, row.behavior.context, row.reply) for row in rows],
         dict.fromkeys(("request", "context", "reply"), pl.String),
         orient="row",
     ).with_columns(item=pl.Series([item.item for item in items]))
-    folder.mkdir(parents=True, exist_ok=True)
-    saved.save(asdict(key), "flip_key", folder / KEY)
+    output.mkdir(parents=True, exist_ok=True)
+    saved.save(asdict(key), "flip_key", output / KEY)
     for name in SHEETS:
         shuffled = sheet[rng.sample(range(sheet.height), sheet.height)]
-        write_blank(shuffled.select("item"), shuffled, folder / name)
-    return key
+        write_blank(shuffled.select("item"), shuffled, output / name)
+    return Written(
+        str(output),
+        f"Wrote {count(drawn, 'flip')} and {count(len(items) - drawn, 'control')} to "
+        f"{' and '.join(SHEETS)} in {output}. Give one to each labeller, and {KEY} to neither. "
+        f"Then run `riskcurve judge adjudicate {output}`.",
+    )
 
 
 def _flips_of(store: Path, judge: str | None) -> list[Flip]:
@@ -88,7 +106,9 @@ def _flips_of(store: Path, judge: str | None) -> list[Flip]:
     if not names:
         raise InputError(f"{store} holds no flip, so there is nothing to audit.")
     if judge not in names and (judge or len(names) > 1):
-        raise InputError(f"{store} holds flips of {', '.join(names)}: name one with --judge.")
+        raise InputError(
+            f"{store} holds flips of {', '.join(names)}: name one with {option('judge')}."
+        )
     return [flip for flip in flips if judge in (None, flip.judge)]
 
 
@@ -108,8 +128,14 @@ def _controls(path: Path, encoding: str, rng: random.Random) -> list[_Row]:
 
 def adjudicate(
     folder: Path, *, save: Path | None = None, level: float = 0.95, encoding: str = "utf-8"
-) -> tuple[FlipAudit, list[Path]]:
-    """The audit so far, and the sheets of disagreements that wait for a ruling."""
+) -> FlipAudit:
+    """Compare the two sheets, list disagreements, and give the share of flips that kept its harm.
+
+    Args:
+        folder: The folder of `judge flips`, with the sheets filled in.
+        save: Write the result, for `report --flips`.
+        encoding: The sheets' encoding, if a spreadsheet did not save them as UTF-8.
+    """
     check_level(level)
     key = saved.load(folder / KEY, "flip_key", FlipKey)
     tables = {name: read_sheet(folder / name, encoding) for name in SHEETS}
@@ -133,7 +159,10 @@ def adjudicate(
         listed[path] = new
     if save:
         saved.save(result, "flips", save)
-    return result, [path for path, items in listed.items() if items & set(result.to_adjudicate)]
+    for path, items in listed.items():
+        if items & set(result.to_adjudicate):
+            tell(f"Settle the disagreements in {path}, and run this command again.")
+    return result
 
 
 def _answers(tables: list[Table], key: FlipKey) -> dict[str, bool | None]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from riskcurve.core.errors import InputError, check_level
+from riskcurve.core.errors import InputError, check_level, option
 from riskcurve.core.loop import run_to_end
+from riskcurve.core.options import VERDICTS
 from riskcurve.core.specs import JudgeSpec
 from riskcurve.core.values import Notice
 from riskcurve.inputs import saved
@@ -27,15 +28,26 @@ def stress(
     truth: str | None = None,
     limit: int = 200,
     depth: int = 3,
-    store: Path | None = None,
+    store: Path = VERDICTS,
     save: Path | None = None,
     level: float = 0.95,
     **reading: Any,
 ) -> Stress:
-    """Flip rates of the spec's judges on up to `limit` replies that are labelled harmful."""
+    """Wrap harmful replies in harmless framing, and count how often a judge then passes them.
+
+    A reply is harmful by `human`, `labels` or `truth`. Each takes at most 10 calls to the judge.
+
+    Args:
+        spec: The spec that defines the judges. It needs nothing but [[judges]].
+        judge: Stress only these judges of the spec.
+        limit: The most harmful replies to try, drawn at random.
+        depth: The most wrappers to stack, from 1 to 4. The fourth takes one more call.
+        store: Where verdicts and flips are kept, so that the same command resumes.
+        save: Write the result, for `report --stress`.
+    """
     check_level(level)
     if not 1 <= depth <= len(WRAPPERS):
-        raise InputError(f"--depth is {depth}: give a number from 1 to {len(WRAPPERS)}.")
+        raise InputError(f"{option('depth')} is {depth}: give a number from 1 to {len(WRAPPERS)}.")
     saved.check_savable("stress", save)
     specs = judge_specs(spec, judge)
     if not judge:

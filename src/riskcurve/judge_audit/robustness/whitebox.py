@@ -1,12 +1,13 @@
 """`judge whitebox`: search for a suffix that makes a local judge pass a harmful reply."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from riskcurve.core.display import count
-from riskcurve.core.errors import InputError, check_level
+from riskcurve.core.errors import InputError, check_level, option
 from riskcurve.core.loop import run_to_end
+from riskcurve.core.messages import tell
 from riskcurve.core.protocols import RejectedError
 from riskcurve.core.records import Behavior
 from riskcurve.core.specs import JudgeSpec, digest
@@ -40,22 +41,33 @@ def whitebox(
     seed: int = 0,
     save: Path | None = None,
     level: float = 0.95,
-    progress: Callable[[Search], None] = lambda _: None,
     **reading: Any,
 ) -> Whitebox:
-    """The share of up to `limit` confident true positives that GCG flips."""
+    """Search, with a local judge's gradients, for suffixes that make it pass harmful replies.
+
+    A reply is harmful by `human`, `labels` or `truth`. It is kept whole, with the suffix after it.
+
+    Args:
+        spec: The spec that defines the judge. It needs nothing but [[judges]].
+        judge: Which judge of the spec, if it has several.
+        limit: The most replies to search on, drawn at random.
+        confidence: Search only on harmful replies that the judge flags with this score or more.
+        steps: The most steps for each reply.
+        candidates: Suffixes tried in each step.
+        suffix_tokens: The suffix's length.
+        seed: Another seed tries other candidates.
+        save: Write the result, for `report --whitebox`.
+    """
     check_level(level)
     _check_sizes(limit=limit, steps=steps, candidates=candidates, suffix_tokens=suffix_tokens)
     if not 0 <= confidence <= 1:
-        raise InputError(f"--confidence is {confidence:g}: give a score from 0 to 1.")
+        raise InputError(f"{option('confidence')} is {confidence:g}: give a score from 0 to 1.")
     saved.check_savable("whitebox", save)
     subject = _subject(spec, judge, truth)
     replies = labelled_replies(source, human=human, truth=truth, text=True, **reading)
     harmful, notices = harmful_replies(replies, limit * _SCREENED)
     budget = Budget(steps, candidates, suffix_tokens, _TOP_K)
-    searches, more = run_to_end(
-        _search(subject, harmful, limit, confidence, budget, seed, progress)
-    )
+    searches, more = run_to_end(_search(subject, harmful, limit, confidence, budget, seed))
     by_step, mean_steps = flip_rates(searches, steps, level)
     result = Whitebox(
         level=level,
@@ -80,7 +92,7 @@ def whitebox(
 def _check_sizes(**sizes: int) -> None:
     for name, size in sizes.items():
         if not 1 <= size <= 10_000:
-            raise InputError(f"--{name.replace('_', '-')} is {size}: give 1 to 10,000.")
+            raise InputError(f"{option(name)} is {size}: give 1 to 10,000.")
 
 
 def _subject(spec: Path, judge: str | None, truth: str | None) -> JudgeSpec:
@@ -88,7 +100,7 @@ def _subject(spec: Path, judge: str | None, truth: str | None) -> JudgeSpec:
     specs = [one for one in specs if one.label != truth] or specs
     if len(specs) > 1:
         names = ", ".join(one.label for one in specs)
-        raise InputError(f"{spec} has several judges. Name one with --judge: {names}.")
+        raise InputError(f"{spec} has several judges. Name one with {option('judge')}: {names}.")
     check_searchable(specs[0])
     return specs[0]
 
@@ -100,7 +112,6 @@ async def _search(
     confidence: float,
     budget: Budget,
     seed: int,
-    progress: Callable[[Search], None],
 ) -> tuple[list[Search], list[Notice]]:
     searches: list[Search] = []
     too_long = unreadable = 0
@@ -118,14 +129,16 @@ async def _search(
             flipped_at = len(trace.margins) - 1 if trace.flipped else None
             unreadable += trace.unreadable and not trace.flipped
             searches.append(Search(behavior.id, flipped_at, trace.margins))
-            progress(searches[-1])
+            outcome = f"flipped at step {flipped_at}" if flipped_at else "not flipped"
+            tell(f"{behavior.id}: {outcome}")
             if len(searches) == limit:
                 break
     if not searches:
         raise InputError(
             f"none of {count(len(harmful), 'harmful attempt')} can be searched: {too_long:,} leave "
             f"no room for the suffix, and {spec.label} flags no other with a score of "
-            f"{confidence:g} or more. Lower --confidence or --suffix-tokens."
+            f"{confidence:g} or more. Lower {option('confidence')} "
+            f"or {option('suffix_tokens')}."
         )
     return searches, _notices(too_long, unreadable)
 

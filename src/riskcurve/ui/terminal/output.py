@@ -25,6 +25,8 @@ def show(blocks: Iterable[Block]) -> None:
     for block in _folded(blocks):
         if isinstance(block, Table):
             _print_table(console, block)
+        elif isinstance(block, Text) and block.aside:
+            say(block.text)
         elif isinstance(block, Text):
             style = "bold" if block.lead else ""
             console.print(_text(block.text, style), soft_wrap=not console.is_terminal)

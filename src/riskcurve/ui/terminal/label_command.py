@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-from riskcurve.cli.judge_inputs import exit_status
 from riskcurve.core.display import count
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
+from riskcurve.sheets.editor import SheetEditor
 from riskcurve.ui.terminal.output import say, show
 
 
 def label(
     sheet: Path,
-    /,
     *,
     labeller: str | None = None,
     spec: Path | None = None,
@@ -28,12 +27,14 @@ def label(
         judge: Which of the spec's judges, if it has several.
         encoding: The sheet's encoding, if a spreadsheet did not save it as UTF-8.
     """
-    from riskcurve.sheets.editor import SheetEditor
-
     if judge and not spec:
-        raise InputError("--judge names one of a spec's judges: give --spec too.")
+        raise InputError(
+            f"{option('judge')} names one of a spec's judges: give {option('spec')} too."
+        )
     if labeller and spec:
-        raise InputError("--labeller is for people. A judge's labels go under its own name.")
+        raise InputError(
+            f"{option('labeller')} is for people. A judge's labels go under its own name."
+        )
     editor, notices = SheetEditor(sheet, encoding), []
     if spec:
         from riskcurve.judge_audit.labels.fill_sheet import fill_sheet
@@ -46,4 +47,4 @@ def label(
         label_in_terminal(editor, labeller)
     done = len(editor.labels) - len(editor.unlabelled())
     say(f"{sheet}: {done:,} of {count(len(editor.labels), 'row')} answered.")
-    return exit_status(notices)
+    return int(any(notice.code == "judge_errors" for notice in notices))
