@@ -27,7 +27,7 @@ def test_real_logs_match_the_servers_own_record(real_data, name):
             judged = n["leak"] + n["safe"] + n["filtered"]
             expected.append((behavior, n["leak"], judged, n["filtered"], n["http400"], n["empty"]))
     (cell,) = read(path, success="C").cells
-    found = cell.counts.drop("category", "batch").rows()
+    found = cell.counts["behavior", "successes", "attempts", "blocked", "error", "undecided"].rows()
     assert [(behavior[:8], *figures) for behavior, *figures in found] == expected
     assert (cell.design, cell.stopping, cell.warnings) == ("independent", "fixed", ())
 

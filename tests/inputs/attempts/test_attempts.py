@@ -22,7 +22,7 @@ def test_nothing_unknown_counts_as_safe(table):
         "a,,n/a a,,error a,,blocked"
     ).cells
     assert tally(cell) == (2, 5, 2, 2, 3)
-    assert column(cell, "success") == [True, False, False, *[None] * 6, False]
+    assert column(cell, "success") == [True, False, False, None, True, *[None] * 4, False]
 
 
 @pytest.mark.parametrize(
