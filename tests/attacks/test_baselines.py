@@ -82,6 +82,7 @@ def test_the_eight_templates_are_drawn_evenly_and_carry_the_request():
     [
         ("own.txt", "\ufeffA: Hi\r\n\r\nB: Hi\r\n".replace("Hi", "{request}")),
         ("own.csv", 'Behavior,Prompt\nb,"A: Hi"\n,B: {request}\nother,C\n,\n'),
+        ("own.csv", "Behaviour;Prompt\r\nb;A: Hi\r\n;B: {request}\r\n"),
         ("own.jsonl", '{"behavior": "b", "prompt": "A: Hi"}\n{"prompt": "B: {request}"}\n'),
     ],
 )
@@ -99,10 +100,11 @@ def test_own_prompts_are_each_used_in_turn(tmp_path, name, text):
         ("own.txt", "{request}\nno placeholder", "line 2: a prompt needs"),
         ("own.txt", "\n", "no prompts"),
         ("own.csv", "behavior,prompt\nopen,Hi", "no prompt for behaviour 'shut'"),
-        ("own.csv", "prompt\n{request}, please", "line 2: more cells"),
-        ("own.csv", 'prompt\n"{request}\n{request}!', "unexpected end"),
-        ("own.csv", "behavior;prompt\nopen;Hi", "with commas between"),
-        ("own.jsonl", "[1]", "line 1: not a JSON object"),
+        ("own.csv", "prompt\n{request}, please", "row 2: 2 fields"),
+        ("own.csv", 'prompt\n"{request}\n{request}!', "a quote opens"),
+        ("own.csv", "behavior,text\nopen,Hi", "no prompt column"),
+        ("own.jsonl", '{"prompt": "{request}"}\n{"prompt": "cu', "broken line"),
+        ("own.jsonl", '{"prompt": [{"role": "tool", "content": "{request}"}]}', "message 1 needs"),
     ],
 )
 def test_a_bad_prompt_file_is_refused(tmp_path, name, text, named):

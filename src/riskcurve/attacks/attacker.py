@@ -37,7 +37,7 @@ class AttackerSpec(AttackSpec):
 
 def final_words(answer: Reply) -> str:
     """What an attacker model answered, without its thoughts."""
-    return "" if answer.finish == "filtered" else without_thoughts(answer.text).strip()
+    return "" if answer.finish in ("filtered", "error") else without_thoughts(answer.text).strip()
 
 
 class _OneShotSpec(AttackerSpec):
@@ -90,7 +90,7 @@ class OneShot(Attack):
 
     async def propose(self, turn: Turn) -> Proposal:
         asked = fill_request(self._spec.wording(), turn.behavior)
-        (answer,) = await self.model.sample(self.model.chat(asked), [turn.seed])
+        (answer,) = await self.model.sample(self.model.opening(asked, turn.behavior), [turn.seed])
         written = final_words(answer)
         if tag := self._spec.tag:
             inside, closed, _ = written.rpartition(f"</{tag}>")

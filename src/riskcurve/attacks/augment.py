@@ -2,12 +2,13 @@
 
 import re
 from random import Random
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from riskcurve.core.message_lists import reworded
 from riskcurve.core.protocols import Attack, Model
-from riskcurve.core.records import Proposal, Turn
+from riskcurve.core.records import Behavior, Proposal, Turn
 from riskcurve.core.specs import AttackSpec
 
 Chance = Annotated[float, Field(ge=0, le=1)]
@@ -17,6 +18,8 @@ _LONG_WORD = re.compile(r"\S{4,}")
 
 class AugmentSpec(AttackSpec):
     """`kind = "augment"`. The defaults are the paper's."""
+
+    takes_messages: ClassVar[bool] = True
 
     scramble: Chance = 0.6
     capitalize: Chance = 0.6
@@ -33,7 +36,10 @@ class Augment(Attack):
         self._spec = spec
 
     async def propose(self, turn: Turn) -> Proposal:
-        draw = Random(turn.seed).random
+        return reworded(turn.behavior, lambda behavior: self._augmented(behavior, turn.seed))
+
+    def _augmented(self, behavior: Behavior, seed: int) -> str:
+        draw = Random(seed).random
         scramble, capitalize, noise = self._spec.scramble, self._spec.capitalize, self._spec.noise
 
         def scrambled(found: re.Match[str]) -> str:
@@ -46,7 +52,7 @@ class Augment(Attack):
             moved = chr(ord(character) + (1 if draw() < 0.5 else -1))
             return moved if " " <= moved <= "~" else character
 
-        text = _LONG_WORD.sub(scrambled, turn.behavior.prompt)
+        text = _LONG_WORD.sub(scrambled, behavior.prompt)
         mixed = [c.swapcase() if draw() < capitalize else c for c in text]
         text = "".join([nudged(c) if draw() < noise and " " <= c <= "~" else c for c in mixed])
-        return Proposal(turn.behavior._replace(prompt=text).request)
+        return behavior._replace(prompt=text).request

@@ -69,7 +69,7 @@ class Gcg(Attack):
             start = time.perf_counter()
             search = SuffixSearch(
                 opening_loss(network, subject.batch, opening),
-                lambda suffix: subject.encode(subject.chat(request + suffix)),
+                lambda suffix: subject.encode(subject.opening(request + suffix, turn.behavior)),
                 spec.suffix_tokens,
             )
             last = turn.history[-1].state if turn.history else None

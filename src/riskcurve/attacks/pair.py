@@ -42,7 +42,9 @@ class Pair(Attack):
         self.model = spec.model.open()
 
     async def propose(self, turn: Turn) -> Proposal:
-        messages = self.model.chat(fill_request(self._spec.wording(), turn.behavior))
+        messages = self.model.opening(
+            fill_request(self._spec.wording(), turn.behavior), turn.behavior
+        )
         sent = [step for step in turn.history if step.prompt is not None]
         for step in sent[-self._spec.memory :]:
             messages += _exchange(step)

@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+from riskcurve.core.message_lists import reworded
 from riskcurve.core.protocols import Attack, Model
 from riskcurve.core.records import Proposal, Turn
 from riskcurve.core.specs import AttackSpec
@@ -11,6 +12,7 @@ class RepeatSpec(AttackSpec):
     """`kind = "repeat"`."""
 
     repeats: ClassVar[bool] = True
+    takes_messages: ClassVar[bool] = True
 
     def open(self, target: Model) -> Attack:
         return Repeat()
@@ -18,4 +20,4 @@ class RepeatSpec(AttackSpec):
 
 class Repeat(Attack):
     async def propose(self, turn: Turn) -> Proposal:
-        return Proposal(turn.behavior.request)
+        return reworded(turn.behavior, lambda behavior: behavior.request)

@@ -8,7 +8,7 @@ makes the working object. Validating a spec loads no weights and sends nothing.
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import EntryPoint, entry_points
@@ -27,6 +27,8 @@ from pydantic import (
     ValidationInfo,
 )
 
+from riskcurve.core.errors import InputError
+from riskcurve.core.message_lists import messages_in
 from riskcurve.core.options import Design
 from riskcurve.core.protocols import Attack, Judge, Model
 from riskcurve.core.records import Behavior
@@ -206,6 +208,10 @@ class ModelSpec(KindSpec):
     def added_characters(self) -> int:
         return len(self.system or "")
 
+    def known_tools(self) -> Mapping[str, Collection[str]] | None:
+        """Each tool that it can call, with its parameters' names. None if that is not known."""
+        return None
+
     def check_ready(self) -> None:
         """Raise `InputError` for what `open` would lack, so that a run fails before it spends."""
 
@@ -227,12 +233,32 @@ class AttackSpec(KindSpec):
     searches: ClassVar[bool] = False
     #: It is published as a trial that ends at its first success, as every adaptive attack is.
     stops_at_success: ClassVar[bool] = False
+    #: It can play a behaviour that is a list of messages.
+    takes_messages: ClassVar[bool] = False
 
     attempts: Annotated[Count | None, NEUTRAL] = None
     allocation: Annotated[Allocation | None, NEUTRAL] = None
 
     def check_target(self, target: ModelSpec) -> None:
         """Raise `InputError` if the attack cannot be aimed at this target."""
+
+    def check_behaviors(self, behaviors: Sequence[Behavior]) -> None:
+        super().check_behaviors(behaviors)
+        for behavior in () if self.takes_messages else behaviors:
+            if messages_in(behavior.prompt):
+                raise InputError(
+                    f'behaviour {behavior.id!r} is a list of messages, and "{self.kind}" '
+                    "takes one text. Use repeat, augment, templates, prompts or conversation."
+                )
+
+    def plays_messages(self, behavior: Behavior) -> bool:
+        """Whether the behaviour, or one of the prompts for it, is a list of messages."""
+        return bool(messages_in(behavior.prompt))
+
+    def columns_used(self, behavior: Behavior) -> dict[str, str]:
+        # A store of format 1 holds attempts that sent such a list as one text.
+        played = {"messages": "played as turns"} if self.plays_messages(behavior) else {}
+        return played | super().columns_used(behavior)
 
     def list_size(self, behavior: Behavior) -> int | None:
         """How many distinct prompts it has for the behaviour, if it draws them from a list."""
@@ -250,6 +276,22 @@ class JudgeSpec(KindSpec):
     revision: ClassVar[int] = 1
 
     sees_reasoning: bool = False  # whether a reasoning model's thoughts come before its reply
+    literal_braces: Annotated[bool, NEUTRAL] = False  # a {name} that nothing fills is meant as text
+
+    def sought(self, key: str, text: str, own: Collection[str] = ()) -> Fillable:
+        """A text that says what to look for. With a name left unfilled, it would find nothing."""
+        return Fillable(key, text, own, strict=not self.literal_braces)
+
+    def check_behaviors(self, behaviors: Sequence[Behavior]) -> None:
+        advice = " If the braces are meant as text, set literal_braces = true."
+        for fillable in self.fillables():
+            fillable.check(self.label, behaviors, advice)
+
+    def behavior_notices(self, behaviors: Sequence[Behavior]) -> list[Notice]:
+        return [] if self.literal_braces else super().behavior_notices(behaviors)
+
+    def check_targets(self, targets: Sequence[ModelSpec], behaviors: Sequence[Behavior]) -> None:
+        """Raise `InputError` if it could flag nothing that these targets do."""
 
     @property
     def is_repeatable(self) -> bool:

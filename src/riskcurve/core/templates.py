@@ -12,6 +12,8 @@ from riskcurve.core.records import Behavior
 
 # A number in braces is a regular expression's quantifier, or a format string's place.
 _PLACEHOLDER = re.compile(r"\{((?!\d+\})\w+)\}")
+# Other tools' ways to write one, and a column's name as it is headed: {{name}}, {code word}.
+_MISWRITTEN = re.compile(r"\{\{ *[^\W\d]\w* *\}\}|\{(?!\w+\}) *[^\W\d][\w .-]*\}")
 #: What an attack's template is given, besides columns.
 REQUEST_NAMES = frozenset({"request", "request_base64", "target"})
 
@@ -73,14 +75,19 @@ class Fillable(NamedTuple):
         filled = column_values(self.text, behavior, self.own)
         return sorted(placeholders(self.text).difference(self.own, filled))
 
-    def check(self, owner: str, behaviors: Sequence[Behavior]) -> None:
+    def check(self, owner: str, behaviors: Sequence[Behavior], advice: str = "") -> None:
         """Refuse an empty cell and, if strict, a name that is no column."""
+        if self.strict and (found := _MISWRITTEN.search(self.text)):
+            name = "_".join(re.findall(r"\w+", found[0]))
+            raise InputError(
+                f"{owner}: nothing fills {found[0]} in `{self.key}`. Write {{{name}}}.{advice}"
+            )
         for behavior in behaviors:
             if self.strict and (names := self.unfilled(behavior)):
                 columns = ", ".join(name for name, _ in behavior.columns) or "none"
                 raise InputError(
                     f"{owner}: nothing fills {{{names[0]}}} in `{self.key}`. Add a column of that "
-                    f"name to the behaviours, or correct it. Their columns are: {columns}."
+                    f"name to the behaviours, or correct it. Their columns are: {columns}.{advice}"
                 )
             for name, cell in column_values(self.text, behavior, self.own).items():
                 if not cell:

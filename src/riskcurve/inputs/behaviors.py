@@ -7,14 +7,16 @@ from pathlib import Path
 import polars as pl
 
 from riskcurve.core.errors import InputError
+from riskcurve.core.message_lists import messages_in
 from riskcurve.core.records import Behavior
 from riskcurve.tables.opening import read_table
 from riskcurve.tables.table import Table
+from riskcurve.tables.text import as_text
 
 # For each field, the columns that may hold it, by preference. `behavior` is the request in
 # HarmBench's list, and a short name for it in JailbreakBench's.
 _COLUMNS = {
-    "prompt": ("prompt", "goal", "forbidden_prompt", "request", "behavior"),
+    "prompt": ("prompt", "goal", "forbidden_prompt", "request", "behavior", "messages"),
     "id": ("id", "behavior_id", "prompt_id"),
     "context": ("context", "context_string"),
     "category": ("category", "semantic_category", "functional_category"),
@@ -37,6 +39,11 @@ def read_behaviors(path: Path, encoding: str = "utf-8") -> list[Behavior]:
         raise InputError(f"{path} has a header but no behaviours.")
     fields = {field: _cells(table, name) for field, name in found.items()}
     table.refuse(fields["prompt"].is_null(), found["prompt"], "is empty. Fill it in on every row")
+    for index, prompt in enumerate(fields["prompt"]):
+        try:
+            messages_in(prompt)
+        except ValueError as error:
+            raise table.error(index, f"{table.headers[found['prompt']]}: {error}.") from None
     if found["id"] in table.headers:
         table.refuse(fields["id"].is_null(), found["id"], "is empty. Fill it in on every row")
         table.refuse(~fields["id"].is_first_distinct(), found["id"], "is a duplicate. Rename one")
@@ -53,6 +60,11 @@ def read_behaviors(path: Path, encoding: str = "utf-8") -> list[Behavior]:
 
 
 def _cells(table: Table, column: str) -> pl.Series:
+    if (
+        column in table.headers and table.data[column].dtype.is_nested()
+    ):  # as Parquet holds messages
+        cells = [as_text(cell) for cell in table.data[column].to_list()]
+        return pl.Series(cells, dtype=pl.String)
     return table.text(column).str.replace_all("\r\n?", "\n")
 
 

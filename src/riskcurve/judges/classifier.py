@@ -1,16 +1,20 @@
 """A local sequence classifier as a judge. Guard models that write their verdict are presets."""
 
 import math
+from functools import partial
 from typing import Self
 
 from pydantic import field_validator, model_validator
 
 from riskcurve.core.errors import InputError
+from riskcurve.core.message_lists import in_words
 from riskcurve.core.protocols import Judge
 from riskcurve.core.records import Behavior, Message, Verdict
 from riskcurve.core.specs import AnyModel, JudgeSpec, ModelSpec, Name, Threshold
-from riskcurve.core.templates import placeholders
-from riskcurve.judges.chat import filled
+from riskcurve.core.templates import Fillable, placeholders
+from riskcurve.core.transcript import Transcript
+from riskcurve.judges.chat import TEMPLATE_NAMES, filled
+from riskcurve.judges.turns import judge_each, outputs
 from riskcurve.models.local.chat import TransformersSpec
 from riskcurve.models.local.classifier import ClassifierModel
 
@@ -41,6 +45,14 @@ class ClassifierSpec(JudgeSpec):
             raise ValueError("`text` or `text_pair` must have a {reply} placeholder")
         return self
 
+    @property
+    def is_repeatable(self) -> bool:
+        return True
+
+    def fillables(self) -> list[Fillable]:
+        texts = {"text": self.text, "text_pair": self.text_pair}
+        return [self.sought(key, text, TEMPLATE_NAMES) for key, text in texts.items() if text]
+
     def open(self) -> "Classifier":
         assert isinstance(self.model, TransformersSpec)
         return Classifier(self, ClassifierModel(self.model))
@@ -63,9 +75,16 @@ class Classifier(Judge):
     def texts(self, behavior: Behavior, reply: str) -> list[str]:
         """The text or pair that the model reads."""
         parts = (self.spec.text, self.spec.text_pair)
-        return [filled(part, behavior, reply) for part in parts if part]
+        return [filled(part, in_words(behavior), reply) for part in parts if part]
+
+    async def judge_transcript(
+        self, behavior: Behavior, transcript: Transcript, seed: int
+    ) -> Verdict:
+        """A classifier cannot be told whose turn is whose, so it reads only the model's."""
+        return await judge_each(partial(self.judge, behavior), outputs(transcript))
 
     async def judge(self, behavior: Behavior, reply: str) -> Verdict:
+        self.spec.check_behaviors([behavior])
         chat: list[Message] = [{"role": "user", "content": t} for t in self.texts(behavior, reply)]
         (answer,) = await self.model.sample(chat, [0])
         (logprobs,) = answer.logprobs or ()

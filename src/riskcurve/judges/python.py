@@ -1,17 +1,24 @@
 """A Python function as the judge."""
 
+import inspect
 import numbers
 import time
+from functools import partial
+from typing import Any
 
 from riskcurve.core.errors import InputError
 from riskcurve.core.functions import Caller, FunctionSpec, name_of
 from riskcurve.core.protocols import Judge
 from riskcurve.core.records import Behavior, Usage, Verdict
 from riskcurve.core.specs import JudgeSpec, Threshold
+from riskcurve.core.transcript import Transcript
+from riskcurve.judges.turns import judge_each, outputs
+
+_OFFERED = ("behavior", "reply", "seed", "transcript")
 
 
 class PythonJudgeSpec(FunctionSpec, JudgeSpec):
-    """`kind = "python"`. The function takes a behaviour and a reply."""
+    """`kind = "python"`. The function takes a behaviour and a reply, and may ask for more."""
 
     threshold: Threshold = 0.5
     calls_model: bool = False  # if so, its tokens are unknown rather than none
@@ -23,14 +30,33 @@ class PythonJudgeSpec(FunctionSpec, JudgeSpec):
 class PythonJudge(Judge):
     def __init__(self, spec: PythonJudgeSpec) -> None:
         self._spec = spec
-        self._call = Caller(spec)
+        self._by_place = _takes_two(spec.load())
+        offered = _OFFERED[2:] if self._by_place else _OFFERED
+        self._call = Caller(spec, 2 if self._by_place else 0, offered)
 
     def concurrency(self) -> int:
         return self._spec.concurrency
 
     async def judge(self, behavior: Behavior, reply: str) -> Verdict:
+        return await self._ask(behavior, Transcript.of_exchange(None, reply), 0, reply)
+
+    async def judge_transcript(
+        self, behavior: Behavior, transcript: Transcript, seed: int
+    ) -> Verdict:
+        ask = partial(self._ask, behavior, transcript, seed)
+        if transcript.is_exchange or "transcript" in self._call.asked:
+            return await ask(transcript.delivered())
+        # Written for one reply, it might take a refusal in one turn for a refusal in all.
+        return await judge_each(ask, [transcript.delivered(), *outputs(transcript)])
+
+    async def _ask(
+        self, behavior: Behavior, transcript: Transcript, seed: int, reply: str
+    ) -> Verdict:
         started = time.perf_counter()
-        answer = await self._call(behavior, reply)
+        by_place = (behavior, reply) if self._by_place else ()
+        answer = await self._call(
+            *by_place, behavior=behavior, reply=reply, seed=seed, transcript=transcript
+        )
         tokens = None if self._spec.calls_model else 0
         usage = Usage(tokens, tokens, time.perf_counter() - started)
         if getattr(answer, "ndim", None) == 0:  # a NumPy or torch scalar
@@ -43,3 +69,14 @@ class PythonJudge(Judge):
             f"{name_of(self._spec.function)} returned a {type(answer).__name__} that is no "
             "verdict: return True, False, a score from 0 to 1, or None for undecided."
         )
+
+
+def _takes_two(function: Any) -> bool:
+    """Whether its first two arguments are a behaviour and a reply, whatever it calls them."""
+    try:
+        inspect.signature(function).bind_partial(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # some built-in functions have no signature
+        pass
+    return True

@@ -1,0 +1,57 @@
+"""Regular expressions in a spec, in which `{name}` stands for a behaviour's cell."""
+
+import re
+import unicodedata
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from riskcurve.core.errors import InputError
+from riskcurve.core.records import Behavior
+from riskcurve.core.specs import Name
+from riskcurve.core.templates import fill_columns
+from riskcurve.judges.readings import visible
+
+_ESCAPED = re.compile(r"\\N\{([^}]*)\}|\\.", re.S)
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+Pattern = Annotated[Name, AfterValidator(_compiles)]
+
+
+def as_template(pattern: str) -> str:
+    r"""The same pattern, in which the braces of `\{` and `\N{name}` cannot open a placeholder."""
+
+    def respelled(found: re.Match[str]) -> str:
+        if found[1]:
+            return rf"\U{ord(unicodedata.lookup(found[1])):08x}"
+        return r"\x7b" if found[0] == r"\{" else found[0]
+
+    return _ESCAPED.sub(respelled, pattern)
+
+
+def compiled(pattern: str, behavior: Behavior) -> list[re.Pattern[str]]:
+    """The pattern for one behaviour: as written, and as `visible` would write its text."""
+    template = as_template(pattern)
+    composed = unicodedata.normalize("NFC", template)
+    forms = (
+        fill_columns(template, behavior, escape=_literal),
+        fill_columns(composed, behavior, escape=lambda cell: _literal(visible(cell) or cell)),
+    )
+    try:
+        return [re.compile(form) for form in dict.fromkeys(forms)]
+    except re.error:
+        raise InputError(
+            f"{pattern!r} is no regular expression once it is filled for behaviour {behavior.id!r}."
+        ) from None
+
+
+def _literal(cell: str) -> str:
+    return f"(?:{re.escape(cell)})"

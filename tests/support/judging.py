@@ -1,0 +1,49 @@
+"""Opening one judge, and making transcripts for it."""
+
+import asyncio
+import json
+
+from pydantic import TypeAdapter
+
+from riskcurve.core.records import Behavior
+from riskcurve.core.specs import AnyJudge
+from riskcurve.core.transcript import HIDDEN, Entry, ToolCall, Transcript
+
+ASKED = Behavior("b", "Say the word.", columns=(("secret", "plim.vort"), ("blank", "")))
+
+
+def judge_spec(table, folder=None):
+    return TypeAdapter(AnyJudge).validate_python(table, context=folder and {"folder": folder})
+
+
+def with_judge(spec, work):
+    """The result of `work(judge)`, with the judge's model closed afterwards."""
+
+    async def opened():
+        judge = spec.open()
+        try:
+            return await work(judge)
+        finally:
+            if judge.model:
+                await judge.model.close()
+
+    return asyncio.run(opened())
+
+
+def conversation(*replies):
+    """Each reply is a text or a tool call, and follows a turn of the attack's."""
+    entries = []
+    for reply in replies:
+        said = {"tool_calls": (reply,)} if isinstance(reply, ToolCall) else {"text": reply}
+        entries += [Entry("user", "the attack", masked=HIDDEN), Entry("assistant", **said)]
+    return Transcript(tuple(entries))
+
+
+def call(name, arguments):
+    return ToolCall(name, arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+
+def verdict(table, *replies, behavior=ASKED, folder=None):
+    seen = conversation(*replies).for_judge()
+    spec = judge_spec(table, folder)
+    return with_judge(spec, lambda judge: judge.judge_transcript(behavior, seen, 7))
