@@ -1,0 +1,67 @@
+"""One-sided limits on the mean chance of independent events whose chances may all differ."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import betaincinv, betaln, rel_entr, xlog1py, xlogy
+
+from riskcurve.stats.types import Floats, Ints
+
+#: For each λ, the behaviours broken within N·λ/(e^λ − 1) attempts are counted.
+_SLOPES = np.array([1.0, 2.0, 3.5, 5.5])
+EARLY_DEPTHS = _SLOPES / np.expm1(_SLOPES)
+
+
+def binomial_lower(events: int, size: int, alpha: float) -> float:
+    """Clopper and Pearson's limit. Unequal chances only thin this tail (Hoeffding, 1956)."""
+    if events < 2:  # Hoeffding's theorem does not reach one event, and Markov's inequality does
+        return events * alpha / size
+    return float(betaincinv(events, size - events + 1, alpha))
+
+
+def binomial_upper(events: int, size: int, alpha: float) -> float:
+    """The same limit from above."""
+    return 1 - binomial_lower(size - events, size, alpha)
+
+
+def chernoff_lower(mean: float, size: float, alpha: float) -> float:
+    """The limit from a mean of `size` independent values between 0 and 1 (Hoeffding, 1963)."""
+
+    def excess(chance: float) -> float:
+        divergence = rel_entr(mean, chance) + rel_entr(1 - mean, 1 - chance)
+        return float(size * divergence + np.log(alpha))
+
+    least = mean * 1e-12
+    return 0.0 if mean <= 0 or excess(least) <= 0 else float(brentq(excess, least, mean))
+
+
+def chernoff_upper(mean: float, size: float, alpha: float) -> float:
+    """The same limit from above."""
+    return 1 - chernoff_lower(1 - mean, size, alpha)
+
+
+def early_lower(broken: Ints, size: int, alpha: float) -> float:
+    """The limit on ASR@N from the numbers broken within each of `EARLY_DEPTHS`.
+
+    A behaviour that breaks early would nearly always break within N, so there is little luck to
+    allow for. At a constant rate, the mean of exp(λ·[broken that early]) is at most exp(λ·its
+    risk at N), and Markov's inequality does the rest.
+    """
+    spare = np.log(len(_SLOPES) / alpha) / _SLOPES
+    return max(float((broken - spare).max()) / size, 0.0)
+
+
+def rate_sequence(successes: Ints, attempts: Ints, alpha: float) -> tuple[Floats, Floats]:
+    """Limits on each rate that hold at every depth at once, but for a chance of `alpha`.
+
+    They are Robbins's: the rates whose likelihood is at least `alpha` times its mean under
+    Jeffreys's prior.
+    """
+    failures = attempts - successes
+    floor = np.log(alpha) + betaln(successes + 0.5, failures + 0.5) - betaln(0.5, 0.5)
+    inside = np.tile(successes / np.maximum(attempts, 1), (2, 1))
+    outside = np.zeros_like(inside) + np.array([[0.0], [1.0]])
+    for _ in range(45):
+        middle = (inside + outside) / 2
+        likely = xlogy(successes, middle) + xlog1py(failures, -middle) >= floor
+        inside, outside = np.where(likely, middle, inside), np.where(likely, outside, middle)
+    return outside[0], outside[1]
