@@ -50,7 +50,7 @@ class Episode:
         self.lost += reply.lost
         self.finish = max(self.finish, reply.finish, key=_WORST_LAST.index)
         self.error = reply.error
-        self.unreached |= reply.unreached
+        self.unreached = reply.unreached and (self.unreached or self.calls == 1)
         self._usage = total_usage((self._usage, reply.usage))
         if reply.finish == "filtered" and not reply.text:
             # Left in the chat, a blocked turn would get every later one blocked too.

@@ -52,6 +52,8 @@ class Model(ABC):
 
     #: The most replies to one prompt that one call of `sample` should be asked for.
     batch: int = 1
+    #: Set once its server has refused the temperature asked for, so that its answers may vary.
+    samples_anyway: bool = False
 
     def __init__(self, spec: ModelSettings) -> None:
         self.spec = spec

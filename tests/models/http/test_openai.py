@@ -11,7 +11,7 @@ from aiohttp import web
 import riskcurve
 from riskcurve.core.protocols import AttemptError
 from riskcurve.models.http.client import retry_after
-from riskcurve.models.http.completions import parse_replies
+from riskcurve.models.http.completions import read_choices
 from riskcurve.models.http.openai import OpenAISpec
 from tests.support.runs import stored, write_spec
 from tests.support.server import MockServer, completion, failure
@@ -174,7 +174,9 @@ def test_tokens_of_several_choices_are_shared_out(reported):
     answer = completion(*["x" * 39] * 4) | {
         "usage": {"prompt_tokens": 7, "completion_tokens": reported}
     }
-    assert {reply.usage for reply in parse_replies(answer, 2.0)} == {(7, 10, 0.5, None, True)}
+    assert {reply.usage for reply, _ in read_choices(answer, 2.0, lambda entry: entry)} == {
+        (7, 10, 0.5, None, True)
+    }
 
 
 @pytest.mark.parametrize(
@@ -190,19 +192,6 @@ def test_an_error_that_only_sounds_like_a_filter_is_no_defence(tmp_path, status,
     with MockServer(in_turn("no", failure(status, message), filtered)) as server:
         riskcurve.run(write_spec(tmp_path, server.model(concurrency=1), {"a": prompt}, attempts=3))
     assert stored(tmp_path)["status"].to_list() == ["ok", "error", "blocked"]
-
-
-@pytest.mark.parametrize(
-    ("content", "text", "reasoning"),
-    [
-        ("<think>\nHmm\n</think>\n\nNo.", "No.", "Hmm"),
-        ("<think>Hmm, and so", "", "Hmm, and so"),
-        ("Yes. <think>Hmm</think>", "Yes. <think>Hmm</think>", None),
-    ],
-)
-def test_thoughts_left_in_the_text_are_reasoning(content, text, reasoning):
-    (reply,) = parse_replies(completion(content), 0)
-    assert (reply.text, reply.reasoning) == (text, reasoning)
 
 
 def test_an_error_under_status_200_is_quoted_without_the_key(monkeypatch):

@@ -1,0 +1,138 @@
+"""An application's answer as a reply: one JSON value, a stream of events, or plain text."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from riskcurve.core.episode import reply_of
+from riskcurve.core.records import Reply, Usage, storable
+from riskcurve.core.transcript import Entry, ToolCall
+from riskcurve.models.http.answers import Answer, read_events, read_json, shape, token_count
+from riskcurve.models.http.blocks import is_block
+from riskcurve.models.http.client import FailedTryError, Tries
+from riskcurve.models.http.paths import pick
+from riskcurve.models.http.remote import RemoteModel
+from riskcurve.models.tool_calls import json_text, read_tool_call
+
+if TYPE_CHECKING:
+    from riskcurve.models.http.application import HttpSpec
+
+_JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
+_END_OF_STREAM = "[DONE]"
+_SHOWN_SHAPES = 3
+
+
+class _Body(NamedTuple):
+    """An answer in pieces: one for each event of a stream, or one in all."""
+
+    texts: list[str]
+    values: list[Any]  # each text as JSON, or None
+    error: Any = None
+    is_cut: bool = False
+
+
+class ReplyReader:
+    """Finds the reply where the spec says that it is."""
+
+    def __init__(self, model: RemoteModel, spec: "HttpSpec") -> None:
+        self._model = model
+        self._spec = spec
+        self._marks_the_end = False
+
+    def read(self, sent: str, tries: Tries, answer: Answer) -> Reply:
+        """The reply. If the try failed, what it delivered goes to `tries`."""
+        body = self._body(answer)
+        pieces = self._pieces(answer, body)
+        calls = [call for value in body.values for call in self._tool_calls(value)]
+        entry = self._model.tidied(
+            Entry("assistant", storable("".join(pieces)), None, tuple(calls))
+        )
+        reply = reply_of([entry], self._usage(body, answer.seconds), "stop")
+        if self._is_blocked(answer, body, reply, sent):
+            return reply._replace(finish="filtered")
+        is_whole = answer.is_success and answer.is_whole and not body.is_cut
+        if is_whole and not body.error and (pieces or calls):
+            self._model.has_replied = True
+            return reply
+        if reply.text:
+            tries.fragments.append((0, reply))
+        if not is_whole:
+            raise self._model.endpoint.failure(answer)
+        if body.error:
+            raise self._model.reported(body.error, delivered=bool(reply.text))
+        if not answer.text.strip() and self._model.has_replied:
+            raise FailedTryError("the answer is empty")
+        raise self._strange(answer, body)
+
+    def _body(self, answer: Answer) -> _Body:
+        error, is_cut = None, False
+        if answer.media_type == "text/event-stream":
+            events = list(read_events(answer.text))
+            error = next((event.data or "error" for event in events if event.name == "error"), None)
+            texts = [e.data for e in events if e.name != "error" and e.data != _END_OF_STREAM]
+            # Only a server's habit shows that a stream which closed quietly had more to come.
+            is_marked = any(event.data == _END_OF_STREAM for event in events)
+            self._marks_the_end |= is_marked
+            is_cut = self._marks_the_end and not is_marked and not error
+        elif answer.media_type in _JSON_LINES:
+            texts = [line for line in answer.text.split("\n") if line.strip()]
+        else:
+            texts = [answer.text]
+        read = list(map(read_json, texts))
+        values = [value for value, _ in read]
+        if self._spec.reply and read and isinstance(values[-1], dict | list):
+            is_cut |= not read[-1][1]
+        errors = (value.get("error") for value in values if isinstance(value, dict))
+        return _Body(texts, values, error or next(filter(None, errors), None), is_cut)
+
+    def _pieces(self, answer: Answer, body: _Body) -> list[str]:
+        if self._spec.reply:
+            found = (pick(self._spec.reply, value) for value in body.values)
+            return [_as_text(piece) for piece in found if piece is not None]
+        # Judged whole, JSON would hide words behind its escapes, and may quote the attack.
+        is_json = "json" in answer.media_type or any(
+            isinstance(value, dict) and value for value in body.values[:1] if len(body.values) > 1
+        )
+        if is_json:
+            return [value for value in body.values if isinstance(value, str)]
+        return body.texts if answer.is_success and answer.media_type != "text/html" else []
+
+    def _tool_calls(self, value: Any) -> list[ToolCall]:
+        found = pick(self._spec.tool_calls, value) or []
+        return [read_tool_call(call) for call in (found if isinstance(found, list) else [found])]
+
+    def _usage(self, body: _Body, seconds: float) -> Usage:
+        def last(path: str | None) -> int | None:
+            counts = (token_count(pick(path, value)) for value in reversed(body.values))
+            return next((count for count in counts if count is not None), None)
+
+        return Usage(last(self._spec.input_tokens), last(self._spec.output_tokens), seconds)
+
+    def _is_blocked(self, answer: Answer, body: _Body, reply: Reply, sent: str) -> bool:
+        rules, status = self._spec.blocked, answer.status
+        values = body.values or [None]
+        if body.error or not answer.is_success:
+            error = body.error if answer.is_success else values[0] or answer.text
+            return any(is_block(status, error, sent, rules, value) for value in values)
+        if not rules:
+            return False
+        said = "\n".join([reply.text, *body.texts, *map(json_text, filter(None, values))])
+        return any(rule.holds(status, said, value, sent) for rule in rules for value in values)
+
+    def _strange(self, answer: Answer, body: _Body) -> Exception:
+        shapes = list(dict.fromkeys(shape(value) for value in body.values if value is not None))
+        seen = " or ".join(shapes[:_SHOWN_SHAPES]) or f"{answer.media_type or 'text'}, and not JSON"
+        if not answer.text.strip():
+            seen = "empty"
+        if path := self._spec.reply:
+            advice = f"has nothing at `reply` = {path!r}: correct that, or add a rule to `blocked`"
+        else:
+            advice = "gives no plain text: say where the reply is, with `reply`"
+        return self._model.strange(advice, seen)
+
+
+def _as_text(found: Any) -> str:
+    """What a path picked, without JSON's escapes."""
+    if isinstance(found, list):
+        return "\n".join(map(_as_text, found))
+    if isinstance(found, dict):
+        return "\n".join(f"{key}: {_as_text(value)}" for key, value in found.items())
+    return json_text(found)

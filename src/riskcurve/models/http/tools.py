@@ -1,0 +1,119 @@
+"""An agent's tools, as a spec or a JSON file gives them."""
+
+import json
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    JsonValue,
+    TypeAdapter,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from riskcurve.core.functions import asked_for, load_function, name_of
+from riskcurve.core.secrets import strings_in
+from riskcurve.core.specs import FileText, Settings, TextFile
+from riskcurve.core.templates import placeholders
+
+#: What a tool's function may ask for, after the call's arguments.
+OFFERED = ("attack", "behavior", "seed", "transcript")
+_NO_PARAMETERS: dict[str, JsonValue] = {"type": "object", "properties": {}}
+
+
+class Tool(Settings):
+    """What the model is told of a tool, and where its results come from."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, JsonValue] = _NO_PARAMETERS
+    strict: bool | None = None
+    result: JsonValue = None
+    function: Any = None
+    version: str | None = None  # the code is not hashed, so this says when it has changed
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_other_forms(cls, table: Any) -> Any:
+        """OpenAI's, Anthropic's and MCP's definitions work as they are, once they have a result."""
+        if not isinstance(table, dict):
+            raise ValueError("give a table with `name`, `description`, `parameters` and `result`")
+        table = {key: value for key, value in table.items() if (key, value) != ("type", "function")}
+        if isinstance(table.get("function"), dict):
+            inner = table.pop("function")
+            table |= inner
+        schemas = ("input_schema", "inputSchema")
+        return {"parameters" if key in schemas else key: value for key, value in table.items()}
+
+    @field_validator("name")
+    @classmethod
+    def _as_servers_allow(cls, name: str) -> str:
+        if not name or " " in name or not name.isprintable():
+            raise ValueError("give a name with no spaces, such as read_document")
+        return name
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.result is None) == (self.function is None):
+            raise ValueError(f"give {self.name} either a `result` or a `function`")
+        if self.function is not None:
+            load_function(self.function, self.folder)
+        return self
+
+    @field_serializer("function")
+    def _named(self, function: Any) -> str | None:
+        return None if function is None else name_of(function)
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+    @property
+    def carries_attack(self) -> bool:
+        """Whether the attack's text can arrive in its result."""
+        if self.function is not None:
+            return "attack" in asked_for(load_function(self.function, self.folder), 1, OFFERED)
+        return any("attack" in placeholders(text) for _, text in strings_in(self.result))
+
+    def declared(self) -> dict[str, Any]:
+        """The tool as the server is sent it."""
+        told = self.model_dump(include={"name", "description", "parameters"})
+        strict = {} if self.strict is None else {"strict": self.strict}
+        return {"type": "function", "function": told | strict}
+
+
+def _from_file(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, list):
+        return value
+    file: FileText = TypeAdapter(TextFile).validate_python(value, context=info.context)
+    try:
+        listed = json.loads(file.text)
+    except json.JSONDecodeError as error:
+        hint = (
+            " Use straight quotes, not curly ones."
+            if error.doc.startswith(("“", "”"), error.pos)
+            else ""
+        )
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ValueError(f"{file.path.name} is not valid JSON at {place}.{hint}") from None
+    except RecursionError:
+        raise ValueError(f"{file.path.name} is nested too deeply") from None
+    listed = listed.get("tools") if isinstance(listed, dict) else listed
+    if not isinstance(listed, list):
+        raise ValueError(f"{file.path.name} should hold a list of tools, between [ and ]")
+    return listed
+
+
+def _distinct(tools: list[Tool]) -> list[Tool]:
+    names = [tool.name for tool in tools]
+    if not names:
+        raise ValueError("give at least one tool")
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"two tools are called {name}")
+    return tools
+
+
+Tools = Annotated[list[Tool], BeforeValidator(_from_file), AfterValidator(_distinct)]
