@@ -21,7 +21,7 @@ from riskcurve.stats.types import Ints
 Answer = Literal["pass", "too_risky", "too_little_data"]
 
 # Shares of the error rate. Each side's add up to 1.
-_BETS, _UPPER_AT_N, _UPPER_PAST_N = 0.85, 0.1, 0.05
+_BETS, _UPPER_AT_N, _UPPER_PAST_N = 0.92, 0.06, 0.02
 _LOWER_AT_N, _EARLY, _LOWER_PAST_N = 0.65, 0.3, 0.05
 _MOST_BEHAVIORS = 10**6
 
