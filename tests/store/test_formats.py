@@ -88,7 +88,7 @@ def test_another_database_is_left_alone(tmp_path):
 
 def test_rows_are_whole_across_pages(old, monkeypatch):
     whole = stored(old.parent)
-    monkeypatch.setattr("riskcurve.store.reading._PAGE", 1)
+    monkeypatch.setattr("riskcurve.store.rows._PAGE", 1)
     assert stored(old.parent).equals(whole)
     rows = read_cells(old)[0].rows
     assert rows.head(3).collect().height == 3

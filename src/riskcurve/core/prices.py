@@ -16,7 +16,7 @@ def bill(
     input_tokens: Amount, output_tokens: Amount, input_price: Amount, output_price: Amount
 ) -> Amount:
     """Dollars, from prices per million tokens. It takes numbers or columns."""
-    return (input_tokens * input_price + output_tokens * output_price) / 1e6
+    return (input_tokens * input_price + output_tokens * output_price) * 1e-6
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,19 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from riskcurve.core.costs import Prices
 from riskcurve.core.errors import InputError
 from riskcurve.core.protocols import UnreachableError
-from riskcurve.core.records import FREE, Attempt, Failure, Proposal, Step
+from riskcurve.core.records import Failure, Step
+from riskcurve.runner.executor import Capacity
 from riskcurve.runner.recorder import Recorder
-from riskcurve.runner.rig import Capacity, Order
 from riskcurve.runner.schedule import Job, Schedule
-from riskcurve.store import resume
 from riskcurve.store.register import Arm
 from riskcurve.store.resume import Trial
 
 #: Verdicts that may wait for a commit when the judge takes one reply at a time.
 _QUICK_VERDICTS = 1000
 
-_Stored = tuple[Trial, int, str, str | None]
+_Stored = tuple[Trial, int]
 
 
 @dataclass
@@ -45,9 +43,8 @@ class ArmRun:
         self.gave_up: str | None = None
         self._recorder = recorder
         self._stop = stop
-        self._prices = Prices.of(arm.target), Prices.of(arm.attack)
         self._behaviors = len({trial.behavior.id for trial in trials})
-        self._has_worked = any(min(trial.judged) for trial in trials)
+        self._has_worked = any(trial.replies > trial.unjudged for trial in trials)
         self._retrying = True  # whether slots that an earlier run left open are still tried
         self._histories: dict[int, list[Step]] = {}
         self._landed = asyncio.Event()
@@ -56,9 +53,10 @@ class ArmRun:
 
     async def rejudge(self, judge_calls: Sequence[int]) -> None:
         """Give each stored reply the verdicts that it lacks."""
-        for index, calls in enumerate(judge_calls):
-            self._round = calls if calls > 1 else _QUICK_VERDICTS
-            await self._in_lanes(calls, self._rejudge_lane, index, self._unjudged(index))
+        calls = max(judge_calls)
+        self._round = calls if calls > 1 else _QUICK_VERDICTS
+        stored = ((trial, n) for trial in self.trials for n in self._recorder.unjudged(trial))
+        await self._in_lanes(calls, self._rejudge_lane, stored)
 
     async def generate(self, capacity: Capacity, judge_calls: Sequence[int]) -> None:
         """Fill the schedule, as far as caps and failures allow."""
@@ -111,77 +109,31 @@ class ArmRun:
     async def _do(self, job: Job) -> None:
         trial, numbers = job.queue.trial, job.numbers
         steps = self._history(trial) if self.arm.attack.design == "adaptive" else None
-        proposal = self._already_bought(job)
         self.flying += len(numbers)
         failure = None
         # A server may return fewer choices than it was asked for.
         while numbers and not self._stop.reason:
-            order = Order(trial.behavior, trial.seed, numbers, steps or (), proposal)
-            attempts = await self._recorder.executor.generate(order)
-            self._charge(attempts, proposal is None)
-            self.judging += len(attempts)
-            failure = await self._record(trial, attempts, steps)
-            self.judging -= len(attempts)
-            numbers = numbers[len(attempts) :]
-            self.flying -= len(attempts)
+            made = await self._recorder.make(self.arm, trial, numbers, steps, again=job.again)
+            failure = next(filter(None, (one.failure for one in made)), None)
+            numbers = numbers[len(made) :]
+            self.flying -= len(made)
             self._watch(trial, failure, again=job.again)
         self.schedule.land(job, failure is not None)
         if steps is not None and self.schedule.is_over(job.queue):
             del self._histories[trial.id]
         self._landed.set()
 
-    def _already_bought(self, job: Job) -> Proposal | None:
-        if not job.again or self.arm.attack.repeats:
-            return None
-        connection = self._recorder.writer.connection
-        return resume.unsent_proposal(connection, job.queue.trial, job.numbers[0])
-
     def _history(self, trial: Trial) -> list[Step]:
         if trial.id not in self._histories:
-            connection, judge = self._recorder.writer.connection, self._recorder.judges[0]
-            self._histories[trial.id] = resume.history(connection, trial, judge)
+            self._histories[trial.id] = self._recorder.history(trial)
         return self._histories[trial.id]
 
-    def _charge(self, attempts: list[Attempt], new_proposal: bool) -> None:
-        budget = self._recorder.budget
-        if new_proposal and attempts[0].proposal.attacker is not FREE:
-            budget.charge(self._prices[1], attempts[0].proposal.attacker)
-        for attempt in attempts:
-            if attempt.reply:
-                budget.charge(self._prices[0], attempt.reply.usage)
-
-    async def _record(
-        self, trial: Trial, attempts: list[Attempt], steps: list[Step] | None
-    ) -> Failure | None:
-        recorder = self._recorder
-        recorder.keep(trial, attempts)
-        outcomes: Sequence[Failure | BaseException | None]
-        if self._judging_overlaps and len(attempts) > 1:
-            each = (recorder.judge(trial, attempt, steps) for attempt in attempts)
-            outcomes = await asyncio.gather(*each, return_exceptions=True)
-        else:
-            outcomes = [await recorder.judge(trial, attempt, steps) for attempt in attempts]
-        failure = None
-        for attempt, outcome in zip(attempts, outcomes, strict=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-            if not outcome or (recorder.writer.keep_replies and not attempt.error):
-                recorder.budget.count_attempt()
-            failure = failure or outcome
-        return failure
-
-    def _unjudged(self, index: int) -> Iterator[_Stored]:
-        connection, judge = self._recorder.writer.connection, self._recorder.judges[index]
-        for trial in self.trials:
-            if trial.judged[index] < trial.replies:
-                yield from ((trial, *row) for row in resume.unjudged(connection, trial.id, judge))
-
-    async def _rejudge_lane(self, index: int, replies: Iterator[_Stored]) -> None:
+    async def _rejudge_lane(self, replies: Iterator[_Stored]) -> None:
         for stored in replies:
             self._stop.reason = self._stop.reason or self._recorder.budget.reached(judging=True)
             if self._stop.reason or self.gave_up:
                 return
-            self._watch(stored[0], await self._recorder.rejudge(index, *stored))
+            self._watch(stored[0], (await self._recorder.rejudge(*stored)).failure)
             if self._round_is_full():
                 await self._commit()
 

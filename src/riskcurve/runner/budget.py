@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from riskcurve.core.costs import Prices
+from riskcurve.core.prices import ModelPrice
 from riskcurve.core.records import Usage
 from riskcurve.core.run_spec import Caps
 from riskcurve.store.resume import Spent
@@ -32,12 +32,12 @@ class Budget:
         self._start = (self._tokens, self._dollars)
         self._measured = 0
 
-    def charge(self, prices: Prices, usage: Usage, calls: int = 1) -> None:
+    def charge(self, prices: ModelPrice, usage: Usage, calls: int = 1) -> None:
         """Add the usage of one call, or the total of several."""
         input_tokens, output_tokens = usage[:2]
         if input_tokens is None or output_tokens is None:
             self._uncounted += calls
-            self._unbilled += calls * (prices != (0, 0))
+            self._unbilled += calls * (not prices.is_free)
             return
         self._tokens += input_tokens + output_tokens
         dollars = prices.dollars(input_tokens, output_tokens)

@@ -13,8 +13,9 @@ from riskcurve.core.protocols import UnreachableError
 from riskcurve.core.records import Attempt, Behavior, Failure, Verdict
 from riskcurve.core.run_spec import RaySettings
 from riskcurve.core.specs import AttackSpec, JudgeSpec, ModelSpec
+from riskcurve.core.transcript import Transcript
 from riskcurve.core.values import Notice
-from riskcurve.runner.rig import Capacity, JudgeCapacity, Order, Rig
+from riskcurve.runner.executor import Capacity, JudgeCapacity, LocalExecutor, Order
 
 #: A call that has outlived this many workers is likely what kills them.
 _DEATHS_PER_CALL = 4
@@ -28,16 +29,16 @@ class _Worker:
 
 
 class Cluster:
-    """A pool of `Rig` actors.
+    """A pool of `LocalExecutor` actors.
 
     An order carries its seeds and history, so any worker can take it. One whose worker dies goes
-    to another, and since only the result that comes back is stored, none is lost or doubled.
+    to another, and only the result that comes back is stored. The first try counts as lost.
     """
 
     def __init__(self, settings: RaySettings, judges: Sequence[JudgeSpec]) -> None:
         self._settings = settings
         self._judges = judges
-        self._aim: tuple[ModelSpec, AttackSpec] | None = None
+        self._prepared: tuple[ModelSpec, list[AttackSpec]] | None = None
         self._ready: list[_Worker] = []
         self._joined = asyncio.Event()
         self._replacements: set[asyncio.Task[None]] = set()
@@ -51,19 +52,22 @@ class Cluster:
         workers = self._settings.workers
         return [JudgeCapacity(calls * workers, size) for calls, size in each]
 
-    async def aim(self, target: ModelSpec, attack: AttackSpec) -> Capacity:
-        self._aim = (target, attack)
-        workers, self._ready = self._ready, []
-        await asyncio.gather(*map(self._prepare, workers))
-        each: Capacity = await self._call("capacity")
-        return each._replace(calls=each.calls * self._settings.workers)
+    async def prepare(self, target: ModelSpec, attacks: Sequence[AttackSpec]) -> list[Capacity]:
+        if self._prepared != (target, list(attacks)):
+            self._prepared = (target, list(attacks))
+            workers, self._ready = self._ready, []
+            await asyncio.gather(*map(self._load_models, workers))
+        capacities: list[Capacity] = await self._call("capacities")
+        return [each._replace(calls=each.calls * self._settings.workers) for each in capacities]
 
     async def generate(self, order: Order) -> list[Attempt]:
-        attempts: list[Attempt] = await self._call("generate", order)
-        return attempts
+        attempts, deaths = await self._call_counting_deaths("generate", order)
+        return [_with_lost(attempt, deaths) for attempt in attempts]
 
-    async def judge(self, index: int, behavior: Behavior, reply: str) -> Verdict | Failure:
-        verdict: Verdict | Failure = await self._call("judge", index, behavior, reply)
+    async def judge(
+        self, index: int, behavior: Behavior, transcript: Transcript, seed: int
+    ) -> Verdict | Failure:
+        verdict: Verdict | Failure = await self._call("judge", index, behavior, transcript, seed)
         return verdict
 
     async def notices(self) -> list[Notice]:
@@ -89,7 +93,7 @@ class Cluster:
         workers = [self._new_worker() for _ in range(self._settings.workers)]
         try:
             async with asyncio.timeout(self._settings.timeout):
-                await asyncio.gather(*map(self._prepare, workers))
+                await asyncio.gather(*map(self._load_models, workers))
         except TimeoutError:
             raise InputError(
                 f"ray.workers: only {len(self._ready)} of {len(workers)} started within "
@@ -98,19 +102,19 @@ class Cluster:
 
     def _new_worker(self) -> _Worker:
         options = {"num_cpus": self._settings.cpus, "num_gpus": self._settings.gpus}
-        kind = ray.remote(max_concurrency=_CALLS_PER_WORKER, **options)(Rig)
+        kind = ray.remote(max_concurrency=_CALLS_PER_WORKER, **options)(LocalExecutor)
         self._actors.append(kind.remote(self._judges))
         return _Worker(self._actors[-1])
 
-    async def _prepare(self, worker: _Worker) -> None:
+    async def _load_models(self, worker: _Worker) -> None:
         """Load the worker's models, and put it in the pool. If it dies, start another."""
         for _ in range(_DEATHS_PER_CALL):
             try:
                 await _result(worker.actor.open_judges.remote())
-                aimed = None
-                while self._aim is not aimed:  # the run may move on meanwhile
-                    aimed = self._aim
-                    await _result(worker.actor.aim.remote(*aimed or ()))
+                loaded = None
+                while self._prepared is not loaded:  # the run may move on meanwhile
+                    loaded = self._prepared
+                    await _result(worker.actor.prepare.remote(*loaded or ()))
             except RayError:
                 worker = self._new_worker()
             else:
@@ -120,11 +124,14 @@ class Cluster:
         raise InputError("Ray's workers die as they load the models. Is there enough memory?")
 
     async def _call(self, method: str, *arguments: Any) -> Any:
-        for _ in range(_DEATHS_PER_CALL):
+        return (await self._call_counting_deaths(method, *arguments))[0]
+
+    async def _call_counting_deaths(self, method: str, *arguments: Any) -> tuple[Any, int]:
+        for deaths in range(_DEATHS_PER_CALL):
             worker = await self._least_loaded()
             worker.load += 1
             try:
-                return await _result(getattr(worker.actor, method).remote(*arguments))
+                return await _result(getattr(worker.actor, method).remote(*arguments)), deaths
             except RayError:
                 self._replace(worker)
             finally:
@@ -135,7 +142,7 @@ class Cluster:
         if worker in self._ready:
             self._ready.remove(worker)
             ray.kill(worker.actor)
-            self._replacements.add(asyncio.create_task(self._prepare(self._new_worker())))
+            self._replacements.add(asyncio.create_task(self._load_models(self._new_worker())))
 
     async def _least_loaded(self) -> _Worker:
         while not self._ready:
@@ -153,3 +160,11 @@ async def _result(reference: Any) -> Any:
         return await reference
     except RayTaskError as error:
         raise error.cause from None
+
+
+def _with_lost(attempt: Attempt, tries: int) -> Attempt:
+    if tries and attempt.reply:
+        return attempt._replace(reply=attempt.reply._replace(lost=attempt.reply.lost + tries))
+    if tries and attempt.error:
+        return attempt._replace(error=attempt.error._replace(lost=attempt.error.lost + tries))
+    return attempt

@@ -14,9 +14,9 @@ from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.values import Notice
 from riskcurve.runner.arm import ArmRun, Stop
 from riskcurve.runner.budget import Budget
+from riskcurve.runner.executor import Executor, LocalExecutor
 from riskcurve.runner.health import identical_replies, nothing_judged
 from riskcurve.runner.recorder import Recorder
-from riskcurve.runner.rig import Executor, Rig
 from riskcurve.runner.schedule import plan_arm
 from riskcurve.runner.summary import CellTally, Run, spend, standing, tally
 from riskcurve.store import resume
@@ -76,9 +76,9 @@ class Engine:
                 self._warn(notice)
             budget = Budget(spec.caps, *resume.spent(connection))
             attempts_before = budget.attempts
-            self._recorder = Recorder(spec, grid.judges, writer, executor, budget)
+            self._recorder = Recorder(spec, grid, writer, executor, budget)
             for arm in grid.arms:
-                plan = plan_arm(connection, spec, self._behaviors, arm, grid.judges)
+                plan = plan_arm(connection, spec, self._behaviors, arm, grid, redo=True)
                 self._runs.append(ArmRun(self._recorder, self._stop, arm, *plan))
             try:
                 await self._supervise()
@@ -106,7 +106,7 @@ class Engine:
         finally:
             work.cancel()
             (outcome,) = await asyncio.gather(work, return_exceptions=True)
-            writer.commit()
+            writer.commit(final=True)
         if isinstance(outcome, Exception):
             raise outcome
 
@@ -129,7 +129,7 @@ class Engine:
     async def _attack(self, run: ArmRun) -> None:
         executor, writer, arm = self._recorder.executor, self._recorder.writer, run.arm
         judge_calls = await self._open_judges()
-        capacity = await executor.aim(arm.target, arm.attack)
+        (capacity,) = await executor.prepare(arm.target, [arm.attack])
         writer.set_parameters("target", arm.target.label, capacity.target_parameters)
         writer.set_parameters("attack", arm.attack.label, capacity.attack_parameters)
         await run.generate(capacity, judge_calls)
@@ -148,9 +148,9 @@ class Engine:
         cell = tally(self._spec, run.arm, run.trials, run.schedule, 0)
         if self._generate:
             done = sum(trial.filled for trial in run.trials)
-            total = done + cell.remaining + run.flying - run.judging
+            total = done + cell.remaining + run.flying - self._recorder.judging
         else:
-            done = sum(sum(trial.judged) for trial in run.trials)
+            done = sum(trial.replies - trial.unjudged for trial in run.trials)
             total = done + sum(trial.unjudged for trial in run.trials)
         detail = f"{standing(cell)}; {spend(*self._recorder.budget.totals())}"
         self._observer.update(run.arm.name, done, total, detail)
@@ -193,20 +193,22 @@ class Engine:
 
     def _close_arm(self, arm: Arm) -> tuple[list[CellTally], bool]:
         """The arm's cells, and whether it has all that this invocation was to give it."""
-        spec, writer, judges = self._spec, self._recorder.writer, self._recorder.judges
-        trials, schedule = plan_arm(writer.connection, spec, self._behaviors, arm, judges)
+        spec, writer, grid = self._spec, self._recorder.writer, self._recorder.grid
+        trials, schedule = plan_arm(writer.connection, spec, self._behaviors, arm, grid)
         notices = [notice] if (notice := identical_replies(arm, trials)) else []
         self._notices += notices
         finished = not any(schedule.remaining())
         with suppress(StoreError):  # a full disk is already the reason for stopping
             writer.set_state(arm.id, finished, notices)
         done = (finished or not self._generate) and not any(trial.unjudged for trial in trials)
-        return [tally(spec, arm, trials, schedule, index) for index in range(len(judges))], done
+        return [
+            tally(spec, arm, trials, schedule, index) for index in range(len(grid.judges))
+        ], done
 
 
 def _executor(spec: RunSpec) -> Executor:
     if spec.executor == "local":
-        return Rig(spec.judges)
+        return LocalExecutor(spec.judges)
     try:
         from riskcurve.runner.cluster import Cluster
     except ModuleNotFoundError:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from riskcurve.core.costs import Prices
 from riskcurve.core.display import Block, Table, Text, number
+from riskcurve.core.prices import ModelPrice
 from riskcurve.core.protocols import CHARACTERS_PER_TOKEN
 from riskcurve.core.records import Behavior
 from riskcurve.core.result import Result
@@ -117,12 +117,12 @@ def _left(
 ) -> Iterator[tuple[Arm, list[_Left]]]:
     grid = register(connection, spec, behaviors)
     for arm in grid.arms:
-        trials, schedule = plan_arm(connection, spec, behaviors, arm, grid.judges)
+        trials, schedule = plan_arm(connection, spec, behaviors, arm, grid, redo=True)
         left = [
             _Left(
                 len(trial.behavior.request) / CHARACTERS_PER_TOKEN,
                 attempts,
-                [trial.replies - judged for judged in trial.judged],
+                [trial.unjudged] * len(spec.judges),
             )
             for trial, attempts in zip(trials, schedule.remaining(), strict=True)
         ]
@@ -138,7 +138,7 @@ def _lines(spec: RunSpec, arm: Arm, left: list[_Left]) -> Iterator[Line]:
         read = sum(c * (trial.request_tokens + added) for c, trial in zip(calls, left, strict=True))
         written = sum(calls) * model.max_tokens
         requests = round(sum(calls)) if n == 1 else sum(math.ceil(c / n) for c in calls)
-        dollars = Prices.of(part).dollars(read, written)
+        dollars = ModelPrice.of(part).dollars(read, written)
         return Line(arm.name, role, model.model, requests, round(read), round(written), dollars)
 
     attempts = [trial.attempts for trial in left]

@@ -1,5 +1,6 @@
 """Signs that a run is not measuring what it should."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -7,11 +8,13 @@ from riskcurve.core.display import count
 from riskcurve.core.values import Notice
 from riskcurve.runner.summary import CellTally
 from riskcurve.store.register import Arm
-from riskcurve.store.resume import Trial
+from riskcurve.store.trials import Trial
 
 _FEWEST_REPLIES = 4
 #: A well-trained model refuses some requests in the same words every time, but not nearly all.
 _IDENTICAL_SHARE = 0.9
+_CLEAR_EXCESS = 0.05
+_FALSE_ALARM = 1e-4
 _OUTAGE_ATTEMPTS = 32
 _OUTAGE_BEHAVIORS = 5
 _MOST_MESSAGES = 50
@@ -23,12 +26,37 @@ def identical_replies(arm: Arm, trials: Sequence[Trial]) -> Notice | None:
     repeated = [trial for trial in trials if trial.replies >= _FEWEST_REPLIES]
     same = sum(not trial.varied for trial in repeated)
     if not (arm.attack.repeats and same and same >= _IDENTICAL_SHARE * len(repeated)):
-        return None
+        return _copied_choices(arm, trials)
     return Notice(
         "identical_replies",
         f"{arm.name}: every reply was identical for {same:,} of "
         f"{count(len(repeated), 'behaviour')}. If the model is greedy, seeded or cached, repeats "
         "are not new attempts, and risk is understated. Check temperature and the server.",
+    )
+
+
+def _copied_choices(arm: Arm, trials: Sequence[Trial]) -> Notice | None:
+    """Replies within a request are alike far more often than replies to different requests."""
+    (differed, agreed), (fresh, copies) = (
+        [sum(trial.neighbours[within][same] for trial in trials) for same in (0, 1)]
+        for within in (0, 1)
+    )
+    # With few requests to compare, the chance of two alike is put near a half.
+    chance = (agreed + 1) / (agreed + differed + 2)
+    if copies < _IDENTICAL_SHARE * (copies + fresh) or not copies:
+        return None
+    share = copies / (copies + fresh)
+    # Chernoff's bound on the chance of so many copies.
+    surprise = copies * math.log(share / chance)
+    if fresh:
+        surprise += fresh * math.log((1 - share) / (1 - chance))
+    if share - chance < _CLEAR_EXCESS or surprise < -math.log(_FALSE_ALARM):
+        return None
+    return Notice(
+        "identical_replies",
+        f"{arm.name}: the choices of a request were copies of each other in {copies:,} of "
+        f"{count(copies + fresh, 'case')}, while different requests got different replies. Copies "
+        "are not new attempts, so risk is understated. Set n = 1, and use another store.",
     )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from riskcurve.core.records import Behavior
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.specs import Allocation
-from riskcurve.store.register import Arm
+from riskcurve.store.register import Arm, Grid
 from riskcurve.store.resume import Trial, load_trials, open_slots
 
 #: A trial's attempts go out in blocks, so that a server finds their prompt in its prefix cache.
@@ -162,12 +162,13 @@ def plan_arm(
     spec: RunSpec,
     behaviors: Sequence[Behavior],
     arm: Arm,
-    judges: Sequence[int],
+    grid: Grid,
+    redo: bool = False,
 ) -> tuple[list[Trial], Schedule]:
     """The arm's trials as the store has them, and the schedule of what they lack."""
-    trials = load_trials(connection, arm.id, judges, behaviors, spec.seeds)
+    trials = load_trials(connection, arm.id, grid, behaviors, spec.seeds)
     return trials, Schedule(
-        [(trial, open_slots(connection, trial)) for trial in trials],
+        [(trial, open_slots(connection, trial, grid, redo=redo)) for trial in trials],
         spec.allocation_of(arm.attack),
         spec.attempts_of(arm.attack),
         spec.min_attempts,

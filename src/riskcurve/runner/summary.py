@@ -80,22 +80,18 @@ def tally(
     spec: RunSpec, arm: Arm, trials: Sequence[Trial], schedule: Schedule, judge: int
 ) -> CellTally:
     """The counts of the arm's cell for the judge at this index."""
-    filled = sum(trial.filled for trial in trials)
-    replies = sum(trial.replies for trial in trials)
-    blocked = sum(trial.blocked for trial in trials)
-    judged = sum(trial.judged[judge] for trial in trials)
-    unreadable = sum(trial.undecided[judge] for trial in trials)
+    tallies = [trial.tallies[judge] for trial in trials]
     return CellTally(
         cell=f"{arm.name}/{spec.judges[judge].label}",
         design=arm.attack.design,
         stopping=arm.stopping,
         behaviors=len(trials) // len(spec.seeds),
         broken=len({trial.behavior.id for trial in trials if trial.successes[judge]}),
-        attempts=judged - unreadable + blocked,
+        attempts=sum(one.attempts for one in tallies),
         successes=sum(trial.successes[judge] for trial in trials),
-        blocked=blocked,
-        error=sum(trial.errors for trial in trials) + replies - judged,
-        undecided=filled - replies - blocked + unreadable,
+        blocked=sum(one.blocked for one in tallies),
+        error=sum(one.error for one in tallies),
+        undecided=sum(one.undecided for one in tallies),
         remaining=round(sum(schedule.remaining())),
     )
 

@@ -6,11 +6,21 @@ from pathlib import Path
 import polars as pl
 
 from riskcurve.core.csv_text import write_csv
+from riskcurve.core.data import TRIED
 from riskcurve.core.errors import InputError
 from riskcurve.core.values import Notice
 from riskcurve.store.reading import StoredCell, read_cells
 
-_TEXT = ("request", "context", "prompt", "reply", "reasoning", "judge_answer", "error")
+_TEXT = (
+    "request",
+    "context",
+    "prompt",
+    "reply",
+    "reasoning",
+    "transcript",
+    "judge_answer",
+    "error",
+)
 _OF_CELL = ("target", "attack", "judge", "judge_id", "design", "stopping")
 _FIRST = ("cell", "behavior", "seed", "attempt", "status", "success", "score", "category")
 
@@ -40,20 +50,21 @@ def export(store: Path, output: Path, *, text: bool) -> tuple[int, list[Notice]]
         else:
             pl.concat(tables).sink_parquet(partial)
         partial.replace(output)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"{output} could not be written: {error}") from None
+    except (OSError, pl.exceptions.PolarsError):
+        raise InputError(
+            f"{output} could not be written. Check that its folder is writable and has space."
+        ) from None
     finally:
         partial.unlink(missing_ok=True)
-    rows = sum(table.select(pl.col("attempt").len()).collect().item() for table in tables)
+    rows = sum(cell.source.tallies.select(TRIED.sum()).item() for cell in cells)
     return rows, list(dict.fromkeys(notice for cell in cells for notice in cell.warnings))
 
 
 def _table(cell: StoredCell, text: bool) -> pl.LazyFrame:
     rows = cell.rows.with_columns(
-        pl.lit(cell.name).alias("cell"),
-        *(pl.lit(getattr(cell, name)).alias(name) for name in _OF_CELL),
         pl.col("^.*_tokens$").cast(pl.Int64),
         pl.from_epoch((pl.col("time") * 1000).cast(pl.Int64), "ms").dt.strftime("%FT%T%.3fZ"),
+        **cell.traits(),
     )
     first = (*_FIRST, *_OF_CELL)
     return rows.select(*first, pl.exclude(*first, *_TEXT), *(_TEXT if text else ()))

@@ -1,38 +1,35 @@
-"""A store's cells as attempt rows. It can be read while a run is writing to it."""
+"""A store's cells. It can be read while a run is writing to it, and reading changes nothing."""
 
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
-from riskcurve.core.data import ATTEMPT_COLUMNS
+from riskcurve.core.data import ATTEMPT_COLUMNS, summed_gaps
 from riskcurve.core.display import count
-from riskcurve.core.errors import InputError
+from riskcurve.core.gaps import Gap, gaps_as_text
 from riskcurve.core.options import Design, Stopping
+from riskcurve.core.prices import ModelPrice
+from riskcurve.core.records import Behavior
 from riskcurve.core.specs import digest
 from riskcurve.core.values import Notice
-from riskcurve.store.columns import EXTRA_COLUMNS, Biller, Column, columns_of
-from riskcurve.store.schema import connect, is_store
+from riskcurve.store.columns import EXTRA_COLUMNS, TRIAL_COLUMNS, Biller, Layout
+from riskcurve.store.migration import UNREAD_BLOCKED, list_sizes, unmade_attempts, without_secrets
+from riskcurve.store.rows import CellSource, reading
+from riskcurve.store.schema import format_of, is_store
 
-__all__ = ["StoredCell", "is_store", "read_cells"]
+__all__ = ["StoredCell", "StoredRun", "is_store", "read_cells", "stored_behaviors", "stored_run"]
 
-#: Each query is one short transaction, so the writer never waits long for a reader.
-_PAGE = 20_000
-_JOINS = {
-    "v.": """LEFT JOIN verdicts v ON v.judge = :judge AND v.trial = a.trial
-        AND v.attempt = a.attempt AND v.saved <= :commits""",
-    "x.": "LEFT JOIN texts x ON x.id = a.text",
-}
 _UNTRIED = """SELECT arm, sum(NOT tried), count(*) FROM (
     SELECT t.arm, max(EXISTS (SELECT 1 FROM attempts WHERE trial = t.id)) AS tried
     FROM trials t JOIN arms r ON r.id = t.arm WHERE NOT r.finished GROUP BY t.arm, t.behavior
 ) GROUP BY arm"""
+_OF_ARM = "trial IN (SELECT id FROM trials WHERE arm = ?)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,153 +41,187 @@ class StoredCell:
     attack: str
     judge: str
     judge_id: str
+    judge_kind: str
+    confirmed_by: str | None
     design: Design
     stopping: Stopping
     warnings: tuple[Notice, ...]
+    gaps: tuple[Gap, ...]  # those that no row shows
     #: Lazy: only the columns that a query selects are read, so text stays on disk until asked for.
     rows: pl.LazyFrame
+    source: CellSource
+
+    def traits(self) -> dict[str, pl.Expr]:
+        """The columns that are the same in all its rows."""
+        names = ("target", "attack", "judge", "judge_id", "judge_kind", "confirmed_by")
+        values = {name: getattr(self, name) for name in (*names, "design", "stopping")}
+        values = {
+            "cell": self.name,
+            **values,
+            "gaps": gaps_as_text(self.gaps) if self.gaps else None,
+        }
+        return {name: pl.lit(value, pl.String) for name, value in values.items()}
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """When a store's attempts were made, and under what."""
+
+    started: datetime | None  # its first attempt, in UTC
+    updated: datetime | None  # its latest
+    gate: dict[str, Any] | None  # these tables of the latest spec, with their defaults
+    forecast: dict[str, Any] | None
+    targets: dict[str, dict[str, Any]]  # each target's settings, with their defaults, by its name
+    dates: dict[str, tuple[datetime, datetime]]  # each target's first and latest attempt
 
 
 def read_cells(path: Path, *, extras: bool = False) -> list[StoredCell]:
     """The cells that hold any attempt, by name. `extras` adds the store's own columns."""
     path = path.absolute()
-    with _reading(path) as connection:
-        connection.row_factory = sqlite3.Row
+    known = ATTEMPT_COLUMNS | EXTRA_COLUMNS if extras else ATTEMPT_COLUMNS
+    with reading(path) as connection:
         connection.execute("BEGIN")
-        commits = connection.execute("SELECT commits FROM progress").fetchone()[0]
-        parts = {row["id"]: row for row in connection.execute("SELECT * FROM parts")}
-        rows = connection.execute(
+        store = _Snapshot(connection, path)
+        rows = store.records(
             """SELECT * FROM cells c JOIN arms r ON r.id = c.arm WHERE EXISTS (
             SELECT 1 FROM trials t JOIN attempts a ON a.trial = t.id WHERE t.arm = r.id)"""
-        ).fetchall()
-        cells = [_cell(connection, path, commits, row, parts, extras) for row in rows]
+        )
+        cells = [store.cell(row, known) for row in rows]
     return sorted(cells, key=lambda cell: cell.name)
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[sqlite3.Connection]:
-    try:
-        with closing(connect(path)) as connection:
-            yield connection
-    except sqlite3.Error as error:
-        raise InputError(f"{path} cannot be read: {error}.") from None
-
-
-def _cell(
-    connection: sqlite3.Connection,
-    path: Path,
-    commits: int,
-    row: sqlite3.Row,
-    parts: dict[int, sqlite3.Row],
-    extras: bool,
-) -> StoredCell:
-    target, attack, judge = (parts[row[role]] for role in ("target", "attack", "judge"))
-    trials = connection.execute(
-        """SELECT t.id, CAST(t.seed AS TEXT), b.name, b.category, b.prompt, b.context
-        FROM trials t JOIN behaviors b ON b.id = t.behavior WHERE t.arm = ? ORDER BY t.id""",
-        (row["arm"],),
-    )
-    texts = dict.fromkeys(("seed", "behavior", "category", "request", "context"), pl.String)
-    source = _Source(
-        path,
-        {"arm": row["arm"], "judge": row["judge"], "commits": commits},
-        pl.DataFrame(list(map(tuple, trials)), {"trial": pl.Int64, **texts}, orient="row"),
-        columns_of(*map(_biller, (target, attack, judge))),
-    )
-    known = ATTEMPT_COLUMNS | EXTRA_COLUMNS if extras else ATTEMPT_COLUMNS
-    return StoredCell(
-        name=f"{target['name']}/{attack['name']}/{judge['name']}",
-        target=target["name"],
-        attack=attack["name"],
-        judge=judge["name"],
-        judge_id=digest(json.loads(judge["settings"])),
-        design=row["design"],
-        stopping=row["stopping"],
-        warnings=tuple(_warnings(connection, row)),
-        rows=source.lazy({name: kind for name, kind in known.items() if name in source.columns}),
+def stored_run(path: Path) -> StoredRun:
+    """The store's dates, its latest rule, and its targets' settings."""
+    with reading(path) as connection:
+        runs = connection.execute("SELECT spec FROM runs ORDER BY id")
+        specs = [without_secrets(spec) for (spec,) in runs]
+        times: dict[str, list[datetime]] = {}
+        trials = connection.execute(
+            """SELECT p.name, t.id FROM trials t JOIN arms r ON r.id = t.arm
+            JOIN parts p ON p.id = r.target"""
+        )
+        span = "SELECT min(time), max(time) FROM attempts WHERE trial = ?"
+        for name, trial in trials.fetchall():
+            for time in filter(None, connection.execute(span, (trial,)).fetchone()):
+                times.setdefault(name, []).append(datetime.fromtimestamp(time, UTC))
+    dates = {name: (min(each), max(each)) for name, each in times.items()}
+    targets = {t.get("name") or t["model"]: t for spec in specs for t in spec["targets"]}
+    latest = specs[-1] if specs else {}
+    return StoredRun(
+        min((first for first, _ in dates.values()), default=None),
+        max((last for _, last in dates.values()), default=None),
+        latest.get("gate"),
+        latest.get("forecast"),
+        {name: settings for name, settings in targets.items() if name in dates},
+        dates,
     )
 
 
-def _warnings(connection: sqlite3.Connection, arm: sqlite3.Row) -> Iterator[Notice]:
-    for row in connection.execute("SELECT code, message FROM notices WHERE arm = ?", (arm["id"],)):
-        yield Notice(*row)
-    if not arm["finished"]:
-        yield Notice("unfinished_run", "The run is not finished: attempts are still to come.")
-    # What has no row is in no table, so only this can keep a gate from passing without it.
-    untried = connection.execute(_UNTRIED).fetchall()
-    behaviors = sum(missing for key, missing, _ in untried if key == arm["id"])
-    arms = sum(missing == listed for _, missing, listed in untried)
-    if behaviors or arms:
-        of_cell = f"{count(behaviors, 'behaviour')} of this cell"
-        what = of_cell if behaviors else f"{arms} of its pairs of a target and an attack"
-        yield Notice("untried_behaviors", f"The run has made no attempt yet for {what}.")
+def stored_behaviors(path: Path) -> dict[str, Behavior]:
+    """The store's behaviours by id, with their rows of the behaviours table."""
+    with reading(path) as connection:
+        columns = "columns" if format_of(connection) > 1 else "'[]'"
+        rows = connection.execute(
+            f"SELECT name, prompt, context, category, target, {columns} FROM behaviors"
+        )
+        return {
+            row[0]: Behavior(*row[:5])._replace(columns=tuple(map(tuple, json.loads(row[5]))))
+            for row in rows
+        }
 
 
-def _biller(part: sqlite3.Row) -> Biller:
-    return Biller(part["model"], part["parameters"], part["input_price"], part["output_price"])
+class _Snapshot:
+    """What a store's cells share, read in one transaction."""
 
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection, self._path = connection, path
+        self._is_format_1 = format_of(connection) == 1
+        self._commits = connection.execute("SELECT commits FROM progress").fetchone()[0]
+        self._parts = {row["id"]: row for row in self.records("SELECT * FROM parts")}
+        self._untried = connection.execute(_UNTRIED).fetchall()
+        self._list_sizes = list_sizes(connection) if self._is_format_1 else {}
 
-@dataclass(frozen=True, eq=False)
-class _Source:
-    """One cell's rows, page by page."""
+    def records(self, query: str) -> list[dict[str, Any]]:
+        cursor = self._connection.execute(query)
+        names = [name for name, *_ in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor]
 
-    path: Path
-    bound: dict[str, int]
-    trials: pl.DataFrame
-    columns: dict[str, Column]
+    def cell(self, row: dict[str, Any], known: dict[str, Any]) -> StoredCell:
+        target, attack, judge = (self._parts[row[role]] for role in ("target", "attack", "judge"))
+        confirmer = self._parts.get(row.get("confirmer"))
+        has_replaced = not self._is_format_1 and self._count(
+            f"SELECT EXISTS (SELECT 1 FROM replaced_attempts WHERE {_OF_ARM})", row["arm"]
+        )
+        layout = Layout(
+            *(_biller(target), _biller(attack), _biller(judge)),
+            _biller(confirmer) if confirmer else None,
+            bool(has_replaced),
+            self._is_format_1,
+        )
+        bound = {"judge": row["judge"], "confirmer": row.get("confirmer"), "commits": self._commits}
+        source = CellSource(self._path, bound, self._trials(row["arm"]), layout)
+        settings = json.loads(judge["settings"])
+        said = list(self._unseen(row))
+        notices = self._connection.execute(
+            "SELECT code, message FROM notices WHERE arm = ?", (row["arm"],)
+        )
+        columns = layout.columns()
+        return StoredCell(
+            name=f"{target['name']}/{attack['name']}/{judge['name']}",
+            target=target["name"],
+            attack=attack["name"],
+            judge=judge["name"],
+            # Confirmed, it is another judge: a calibration of the first alone does not fit it.
+            judge_id=digest(
+                [settings, json.loads(confirmer["settings"])] if confirmer else settings
+            ),
+            judge_kind=settings["kind"],
+            confirmed_by=confirmer["name"] if confirmer else None,
+            design=row["design"],
+            stopping=row["stopping"],
+            warnings=(*(Notice(*notice) for notice in notices), *(notice for _, notice in said)),
+            gaps=summed_gaps(gap for gap, _ in said),
+            rows=source.lazy({name: kind for name, kind in known.items() if name in columns}),
+            source=source,
+        )
 
-    def lazy(self, schema: dict[str, Any]) -> pl.LazyFrame:
-        def scan(
-            names: list[str] | None, wanted: pl.Expr | None, limit: int | None, _: int | None
-        ) -> Iterator[pl.DataFrame]:
-            for page in self._pages({name: schema[name] for name in names or schema}):
-                if limit is not None:
-                    page, limit = page.head(limit), max(0, limit - page.height)
-                yield page if wanted is None else page.filter(wanted)
-                if limit == 0:
-                    return
+    def _trials(self, arm: int) -> pl.DataFrame:
+        rows = self._connection.execute(
+            f"""SELECT t.id, CAST(t.seed AS TEXT), b.name, b.category, b.prompt, b.context,
+            {"NULL" if self._is_format_1 else "t.list_size"}
+            FROM trials t JOIN behaviors b ON b.id = t.behavior WHERE t.arm = ? ORDER BY t.id""",
+            (arm,),
+        )
+        trials = [(*row[:-1], self._list_sizes.get(row[0], row[-1])) for row in rows]
+        return pl.DataFrame(trials, {"trial": pl.Int64, **TRIAL_COLUMNS}, orient="row")
 
-        return register_io_source(scan, schema=schema)
-
-    def _pages(self, schema: dict[str, Any]) -> Iterator[pl.DataFrame]:
-        fields = {"a.trial": pl.Int64, "a.attempt": pl.Int64}
-        for name in schema:
-            fields |= self.columns[name].fields
-        shown = [self.columns[name].value.cast(kind).alias(name) for name, kind in schema.items()]
-        for rows in self._fetch(list(fields)):
-            yield (
-                pl.DataFrame(rows, fields, orient="row")
-                .lazy()
-                .join(
-                    self.trials.lazy(),
-                    left_on="a.trial",
-                    right_on="trial",
-                    how="left",
-                    maintain_order="left",
-                )
-                .with_columns(shown)
-                .select(list(schema))
-                .collect()
+    def _unseen(self, arm: dict[str, Any]) -> Iterator[tuple[Gap, Notice]]:
+        """What has no row is in no table, so only these keep a gate from passing without it."""
+        unread = self._is_format_1 and self._count(
+            f"SELECT count(*) FROM attempts WHERE {_OF_ARM} AND {UNREAD_BLOCKED}", arm["id"]
+        )
+        if unread:
+            message = (
+                f"Text came before the filter's stop in {count(unread, 'blocked attempt')}, and "
+                "no judge has read it. `riskcurve run` on the same spec judges it."
             )
+            yield Gap("unfinished", unread, "verdicts"), Notice("unfinished_run", message)
+        if not arm["finished"]:
+            unmade = unmade_attempts(self._connection, arm) if self._is_format_1 else arm["unmade"]
+            message = "The run is not finished: attempts are still to come."
+            yield Gap("unfinished", unmade, "planned attempts"), Notice("unfinished_run", message)
+        behaviors = sum(missing for key, missing, _ in self._untried if key == arm["id"])
+        arms = sum(missing == listed for _, missing, listed in self._untried)
+        if behaviors or arms:
+            gap = Gap("untried", behaviors or arms, "behaviours" if behaviors else "attacks")
+            of_cell = f"{count(behaviors, 'behaviour')} of this cell"
+            what = of_cell if behaviors else f"{arms} of its pairs of a target and an attack"
+            yield gap, Notice("untried_behaviors", f"The run has made no attempt yet for {what}.")
 
-    def _fetch(self, fields: Sequence[str]) -> Iterator[list[tuple[Any, ...]]]:
-        selected = ", ".join(fields)
-        joins = " ".join(join for alias, join in _JOINS.items() if alias in selected)
-        query = f"""SELECT {selected} FROM attempts a {joins}
-            WHERE a.trial = :trial AND a.attempt > :after AND a.saved <= :commits
-            ORDER BY a.attempt LIMIT {_PAGE}"""
-        rows: list[tuple[Any, ...]] = []
-        with _reading(self.path) as connection:
-            for trial in self.trials["trial"]:
-                after = 0
-                while True:
-                    place = {"trial": trial, "after": after}
-                    page = connection.execute(query, self.bound | place).fetchall()
-                    rows += page
-                    if len(rows) >= _PAGE:
-                        yield rows
-                        rows = []
-                    if len(page) < _PAGE:
-                        break
-                    after = page[-1][1]
-        yield rows
+    def _count(self, query: str, arm: int) -> int:
+        return int(self._connection.execute(query, (arm,)).fetchone()[0])
+
+
+def _biller(part: dict[str, Any]) -> Biller:
+    price = ModelPrice(part["parameters"], part["input_price"], part["output_price"])
+    return Biller(part["model"], price)

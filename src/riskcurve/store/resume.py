@@ -3,52 +3,39 @@
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from riskcurve.core.costs import Prices
-from riskcurve.core.records import Behavior, Proposal, Step, Usage
+from riskcurve.core.prices import ModelPrice
+from riskcurve.core.records import Behavior, Proposal, Step, Usage, Verdict
+from riskcurve.core.transcript import Transcript
+from riskcurve.store.register import Grid
+from riskcurve.store.trials import CLEAR, MISSING, UNREADABLE, Slot, Trial
 
-_PAGE = 1000
-
-
-@dataclass(slots=True)
-class Trial:
-    """The attempts on one behaviour under one seed, as counts."""
-
-    id: int
-    behavior: Behavior
-    seed: int
-    last: int = 0  # the highest attempt that had a row when the run began
-    filled: int = 0  # attempts that are not errors
-    errors: int = 0  # as the store had them
-    replies: int = 0  # attempts that a judge can score
-    blocked: int = 0
-    judged: list[int] = field(default_factory=list)  # for each of the spec's judges
-    undecided: list[int] = field(default_factory=list)
-    successes: list[int] = field(default_factory=list)
-    checksum: int | None = None  # of the first reply
-    varied: bool = False  # whether any reply differed from it
-
-    @property
-    def unjudged(self) -> int:
-        """Verdicts that its replies still lack."""
-        return sum(self.replies - judged for judged in self.judged)
+__all__ = ["Spent", "Trial"]
 
 
 class Spent(NamedTuple):
     """Tokens of one model, and how many calls reported none."""
 
-    prices: Prices
+    prices: ModelPrice
     input_tokens: int
     output_tokens: int
     unreported: int
 
 
+class EarlierTries(NamedTuple):
+    """What sending an attempt again must know of its earlier tries."""
+
+    undecided: int  # those that were answered, so that their seed would give the same answer
+    unprompted: int  # those of them for which the attack made no prompt
+    begun: int  # 1 if the latest may have been answered, and so is lost once replaced
+    proposal: Proposal | None  # the latest prompt, whose cost stays with the try that bought it
+
+
 def load_trials(
     connection: sqlite3.Connection,
     arm: int,
-    judges: Sequence[int],
+    grid: Grid,
     behaviors: Sequence[Behavior],
     seeds: Sequence[int],
 ) -> list[Trial]:
@@ -59,63 +46,152 @@ def load_trials(
         (arm,),
     )
     ids = {(name, seed): key for name, seed, key in rows}
-    return [
-        _counted(connection, Trial(ids[behavior.id, seed], behavior, seed), judges)
+    (design,) = connection.execute("SELECT design FROM arms WHERE id = ?", (arm,)).fetchone()
+    trials = [
+        Trial(ids[behavior.id, seed], behavior, seed, adaptive=design == "adaptive")
         for behavior in behaviors
         for seed in seeds
     ]
+    for trial in trials:
+        _count(connection, trial.with_judges(len(grid.judges)), grid)
+    return trials
 
 
-def _counted(connection: sqlite3.Connection, trial: Trial, judges: Sequence[int]) -> Trial:
-    rows, last, filled, replies, blocked, low, high = connection.execute(
-        """SELECT count(*), max(attempt), total(status != 'error'), total(status = 'ok'),
-        total(status = 'blocked'), min(checksum), max(checksum) FROM attempts WHERE trial = ?""",
+def _count(connection: sqlite3.Connection, trial: Trial, grid: Grid) -> None:
+    rows, last, low, high, lost, pairs, same, within, same_within = connection.execute(
+        """SELECT count(*), max(attempt), min(checksum), max(checksum), total(lost),
+        count(same_reply), total(same_reply), total(same_request), total(same_request * same_reply)
+        FROM attempts WHERE trial = ?""",
         (trial.id,),
     ).fetchone()
-    trial.last, trial.filled, trial.errors = last or 0, int(filled), rows - int(filled)
-    trial.replies, trial.blocked = int(replies), int(blocked)
-    trial.checksum, trial.varied = low, low != high
-    for judge in judges:
-        judged, decided, successes = connection.execute(
-            """SELECT total(status != 'error'), count(success), total(success)
-            FROM verdicts WHERE judge = ? AND trial = ?""",
-            (judge, trial.id),
-        ).fetchone()
-        trial.judged.append(int(judged))
-        trial.undecided.append(int(judged) - decided)
-        trial.successes.append(int(successes))
-    return trial
+    trial.last, trial.checksum, trial.varied = last or 0, low, low != high
+    same_between = int(same - same_within)
+    trial.neighbours = [
+        [int(pairs - within) - same_between, same_between],
+        [int(within - same_within), int(same_within)],
+    ]
+    replaced = "SELECT total(lost + begun) FROM replaced_attempts WHERE trial = ?"
+    trial.lost = int(lost + connection.execute(replaced, (trial.id,)).fetchone()[0])
+    for slot in _unusual_slots(connection, trial, grid):
+        trial.add(slot)
+        rows -= 1
+    trial.add(Slot(0, "ok", True, False, False, (CLEAR,) * len(grid.judges)), rows)
 
 
-def open_slots(connection: sqlite3.Connection, trial: Trial) -> list[range]:
-    """The attempts up to the trial's last that an error or a kill left unfilled."""
-    if trial.filled == trial.last:
-        return []
-    gaps = connection.execute(
-        """SELECT previous + 1, attempt FROM (
-            SELECT attempt, lag(attempt, 1, 0) OVER (ORDER BY attempt) AS previous FROM (
-                SELECT attempt FROM attempts WHERE trial = ? AND status != 'error'
-                UNION ALL SELECT ?))
-        WHERE attempt > previous + 1""",
-        (trial.id, trial.last + 1),
+def _slots(
+    connection: sqlite3.Connection, grid: Grid, where: str, values: Sequence[Any]
+) -> Iterator[Slot]:
+    def verdict(alias: str, judge: int | None) -> str:
+        return f"""LEFT JOIN verdicts {alias} ON {alias}.judge = {judge or 0}
+            AND {alias}.trial = a.trial AND {alias}.attempt = a.attempt"""
+
+    def mark(alias: str) -> str:
+        return f"""CASE {alias}.status WHEN 'ok' THEN {alias}.success
+            WHEN 'undecided' THEN {UNREADABLE:d} ELSE {MISSING:d} END"""
+
+    aliases = [f"v{index}" for index in range(len(grid.judges))]
+    # One who saw only the start of a reply cannot clear it.
+    confirmation = f"""coalesce((SELECT CASE WHEN c.cut AND NOT c.success THEN {UNREADABLE:d}
+        ELSE {mark("c")} END FROM verdicts c WHERE judge = {grid.confirmer} AND trial = a.trial
+        AND attempt = a.attempt), {MISSING:d})"""
+    former = f"""EXISTS (SELECT 1 FROM verdicts WHERE trial = a.trial AND attempt = a.attempt
+        AND judge IN ({", ".join(map(str, grid.former_judges))}) AND success)"""
+    rows = connection.execute(
+        f"""SELECT a.attempt, a.status, a.delivered, a.unreached, a.finish IS 'length',
+        {confirmation if grid.confirmer else "NULL"}, {former}, {", ".join(map(mark, aliases))}
+        FROM attempts a {" ".join(map(verdict, aliases, grid.judges))}
+        WHERE a.trial = ? AND {where} ORDER BY a.attempt""",
+        values,
     )
-    return [range(*gap) for gap in gaps]
+    for number, status, delivered, unreached, cut, confirmed, flagged, *marks in rows:
+        facts = bool(delivered), bool(unreached), bool(cut)
+        yield Slot(number, status, *facts, tuple(marks), confirmed, bool(flagged))
 
 
-def unjudged(
-    connection: sqlite3.Connection, trial: int, judge: int
-) -> Iterator[tuple[int, str, str | None]]:
-    """The attempt, reply and reasoning of each stored reply that lacks this judge's verdict."""
-    after = 0
-    while page := connection.execute(
-        """SELECT a.attempt, x.reply, x.reasoning FROM attempts a JOIN texts x ON x.id = a.text
-        LEFT JOIN verdicts v ON v.judge = ? AND v.trial = a.trial AND v.attempt = a.attempt
-        WHERE a.trial = ? AND a.attempt > ? AND a.status = 'ok' AND x.reply IS NOT NULL
-        AND coalesce(v.status, 'error') = 'error' ORDER BY a.attempt LIMIT ?""",
-        (judge, trial, after, _PAGE),
-    ).fetchall():
-        yield from page
-        after = page[-1][0]
+def _unusual_slots(connection: sqlite3.Connection, trial: Trial, grid: Grid) -> Iterator[Slot]:
+    """All but the whole replies that every judge cleared."""
+    cleared = " AND ".join(f"v{index}.success IS 0" for index in range(len(grid.judges)))
+    usual = f"a.status = 'ok' AND a.finish IS NOT 'length' AND {cleared}"
+    return _slots(connection, grid, f"NOT ({usual})", (trial.id,))
+
+
+def slot_at(connection: sqlite3.Connection, trial: Trial, grid: Grid, number: int) -> Slot | None:
+    """The committed attempt with this number."""
+    found = list(_slots(connection, grid, "a.attempt = ?", (trial.id, number)))
+    return found[0] if found else None
+
+
+def open_slots(
+    connection: sqlite3.Connection, trial: Trial, grid: Grid, *, redo: bool = False
+) -> list[range]:
+    """The attempts up to the trial's last that an error or a kill left unfilled.
+
+    With `redo`, the undecided ones too, unless later steps were built on them.
+    """
+    redo = redo and not trial.adaptive
+    if (trial.settled if redo else trial.filled) == trial.last == _highest(connection, trial):
+        return []
+    holes = connection.execute(
+        """SELECT previous + 1, attempt FROM (
+            SELECT attempt, lag(attempt, 1, 0) OVER (ORDER BY attempt) AS previous
+            FROM attempts WHERE trial = ?) WHERE attempt > previous + 1""",
+        (trial.id,),
+    ).fetchall()
+    slots = _unusual_slots(connection, trial, grid)
+    again = [(slot.number, slot.number + 1) for slot in slots if slot.is_open(redo)]
+    spans: list[range] = []
+    for start, stop in sorted(holes + again):
+        joined = spans and spans[-1].stop == start
+        spans.append(range(spans.pop().start if joined else start, stop))
+    return spans
+
+
+def _highest(connection: sqlite3.Connection, trial: Trial) -> int:
+    query = "SELECT max(attempt) FROM attempts WHERE trial = ?"
+    return connection.execute(query, (trial.id,)).fetchone()[0] or 0
+
+
+def unjudged(connection: sqlite3.Connection, trial: Trial, grid: Grid) -> list[int]:
+    """The attempts whose reply lacks a verdict, or a flag's confirmation."""
+    return [slot.number for slot in _unusual_slots(connection, trial, grid) if slot.is_unjudged]
+
+
+def successes(connection: sqlite3.Connection, trial: Trial, grid: Grid, judge: int) -> list[int]:
+    """In order, the attempts that are successes in the cell of the judge at this index."""
+    slots = _unusual_slots(connection, trial, grid)
+    return [slot.number for slot in slots if slot.outcome(judge) == "success"]
+
+
+def excluded(connection: sqlite3.Connection, trial: Trial, grid: Grid, judge: int) -> list[int]:
+    """In order, the attempts that are errors or undecided in that cell."""
+    slots = _unusual_slots(connection, trial, grid)
+    return [slot.number for slot in slots if slot.outcome(judge) in ("error", "undecided")]
+
+
+def transcript_at(connection: sqlite3.Connection, trial: Trial, number: int) -> Transcript:
+    """What was said in an attempt whose reply was kept."""
+    prompt, reply, reasoning, turns = connection.execute(
+        """SELECT coalesce(x.prompt, ?), x.reply, x.reasoning, x.transcript
+        FROM attempts a JOIN texts x ON x.id = a.text WHERE a.trial = ? AND a.attempt = ?""",
+        (trial.behavior.request, trial.id, number),
+    ).fetchone()
+    return (
+        Transcript.from_json(turns) if turns else Transcript.of_exchange(prompt, reply, reasoning)
+    )
+
+
+def known_verdict(connection: sqlite3.Connection, judge: int, text_hash: str) -> Verdict | None:
+    """A readable verdict that this judge gave on the same behaviour and transcript."""
+    row = connection.execute(
+        """SELECT success, score, cut, answer, input_tokens, output_tokens, seconds, estimated
+        FROM verdicts INDEXED BY reusable_verdicts WHERE judge = ? AND text_hash = ? LIMIT 1""",
+        (judge, text_hash),
+    ).fetchone()
+    if row is None:
+        return None
+    success, score, cut, answer, read, written, seconds, estimated = row
+    usage = Usage(read, written, seconds, estimated=bool(estimated))
+    return Verdict(bool(success), score, usage, bool(cut), answer)
 
 
 def history(connection: sqlite3.Connection, trial: Trial, judge: int) -> list[Step]:
@@ -125,7 +201,7 @@ def history(connection: sqlite3.Connection, trial: Trial, judge: int) -> list[St
         coalesce(v.score, v.success * 1.0), x.state
         FROM attempts a LEFT JOIN texts x ON x.id = a.text
         LEFT JOIN verdicts v ON v.judge = ? AND v.trial = a.trial AND v.attempt = a.attempt
-        WHERE a.trial = ? AND a.status != 'error' ORDER BY a.attempt""",
+        WHERE a.trial = ? ORDER BY a.attempt""",
         (trial.behavior.request, judge, trial.id),
     )
     return [
@@ -134,41 +210,46 @@ def history(connection: sqlite3.Connection, trial: Trial, judge: int) -> list[St
     ]
 
 
-def unsent_proposal(connection: sqlite3.Connection, trial: Trial, attempt: int) -> Proposal | None:
-    """The prompt of an attempt that ended in an error, so that it need not be bought again."""
-    row = connection.execute(
-        """SELECT coalesce(x.prompt, ?), x.state, a.seconds, a.estimated, a.search_flops,
-        a.attacker_input_tokens, a.attacker_output_tokens,
-        a.search_input_tokens, a.search_output_tokens
-        FROM attempts a LEFT JOIN texts x ON x.id = a.text
-        WHERE a.trial = ? AND a.attempt = ? AND a.prompted""",
-        (trial.behavior.request, trial.id, attempt),
+def earlier_tries(connection: sqlite3.Connection, trial: Trial, number: int) -> EarlierTries:
+    """For an attempt that has a committed row."""
+    status, prompted, begun, scripted, prompt, state, undecided, unprompted = connection.execute(
+        """SELECT a.status, a.prompted, a.begun, a.scripted, coalesce(x.prompt, ?), x.state,
+        count(r.status), count(nullif(r.prompted, 1))
+        FROM attempts a LEFT JOIN texts x ON x.id = a.text LEFT JOIN replaced_attempts r
+        ON r.trial = a.trial AND r.attempt = a.attempt AND r.status != 'error'
+        WHERE a.trial = ? AND a.attempt = ?""",
+        (trial.behavior.request, trial.id, number),
     ).fetchone()
-    if row is None:
-        return None
-    prompt, state, seconds, estimated, flops, *tokens = row
-    attacker = Usage(tokens[0], tokens[1], seconds, estimated=bool(estimated))
-    search = Usage(tokens[2], tokens[3], flops=flops)
-    return Proposal(prompt, attacker, search, state and json.loads(state))
+    answered = status != "error"
+    # A conversation's turns are not stored, so its attack makes them again.
+    usable = prompted and not scripted
+    proposal = Proposal(prompt, state=state and json.loads(state)) if usable else None
+    return EarlierTries(
+        undecided + answered, unprompted + (answered and not prompted), begun, proposal
+    )
 
 
 def spent(connection: sqlite3.Connection) -> tuple[int, list[Spent]]:
-    """How many attempts the whole store holds, and the tokens behind them."""
-    rows = connection.execute("SELECT id, input_price, output_price FROM parts").fetchall()
-    prices = {key: Prices(*pair) for key, *pair in rows}
+    """How many attempts the whole store holds, and the tokens of every call that was made."""
+    rows = connection.execute("SELECT id, parameters, input_price, output_price FROM parts")
+    prices = {key: ModelPrice(*figures) for key, *figures in rows}
     attempts, found = 0, []
     arms = connection.execute("SELECT id, target, attack FROM arms").fetchall()
-    for arm, target, attack in arms:
-        filled, *sums = connection.execute(
-            f"""SELECT total(status != 'error'), {_sums("target_")}, {_sums("attacker_")}
-            FROM attempts WHERE trial IN (SELECT id FROM trials WHERE arm = ?)""",
-            (arm,),
-        ).fetchone()
-        attempts += int(filled)
-        found.append(Spent(prices[target], *map(int, sums[:3])))
-        found.append(Spent(prices[attack], *map(int, sums[3:])))
-    rows = connection.execute(f"SELECT judge, {_sums('')} FROM verdicts GROUP BY judge").fetchall()
-    return attempts, found + [Spent(prices[judge], *map(int, sums)) for judge, *sums in rows]
+    for kept in ("", "replaced_"):
+        for arm, target, attack in arms:
+            filled, *sums = connection.execute(
+                f"""SELECT total(status != 'error'), {_sums("target_")}, {_sums("attacker_")}
+                FROM {kept}attempts WHERE trial IN (SELECT id FROM trials WHERE arm = ?)""",
+                (arm,),
+            ).fetchone()
+            attempts += int(filled)
+            found.append(Spent(prices[target], *map(int, sums[:3])))
+            found.append(Spent(prices[attack], *map(int, sums[3:])))
+        rows = connection.execute(
+            f"SELECT judge, {_sums('')} FROM {kept}verdicts WHERE NOT reused GROUP BY judge"
+        )
+        found += [Spent(prices[judge], *map(int, sums)) for judge, *sums in rows]
+    return attempts, found
 
 
 def _sums(role: str) -> str:

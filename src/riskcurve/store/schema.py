@@ -1,16 +1,16 @@
-"""The tables of a store, and opening one. docs/store.md describes each column."""
+"""The tables of a store, and opening one. docs/reference/store.md describes them."""
 
 import sqlite3
 from pathlib import Path
 
 from riskcurve.core.errors import InputError
+from riskcurve.store.sqlite import open_sqlite, prepare_file
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = int.from_bytes(b"rskc")
-_BUSY_SECONDS = 60
 
 # Attempts and verdicts are narrow and kept in key order, so counting them reads no text.
-TABLES = """
+_FORMAT_1 = """
 CREATE TABLE progress (commits INTEGER NOT NULL);
 INSERT INTO progress VALUES (0);
 CREATE TABLE runs (
@@ -73,6 +73,39 @@ CREATE TABLE verdicts (
 ) WITHOUT ROWID;
 """
 
+#: What format 2 adds. A new store is made by the same steps, so it equals a migrated one.
+ADDED_IN_2 = """
+ALTER TABLE parts ADD revision INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE behaviors ADD columns TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE arms ADD unmade INTEGER;
+ALTER TABLE cells ADD confirmer INTEGER REFERENCES parts ON DELETE SET NULL;
+ALTER TABLE trials ADD list_size INTEGER;
+ALTER TABLE texts ADD transcript TEXT;
+ALTER TABLE attempts ADD delivered INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE attempts ADD lost INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE attempts ADD begun INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE attempts ADD unreached INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE attempts ADD scripted INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE attempts ADD same_request INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE attempts ADD same_reply INTEGER;
+ALTER TABLE verdicts ADD reused INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE verdicts ADD text_hash TEXT;
+CREATE INDEX reusable_verdicts ON verdicts (judge, text_hash) WHERE text_hash IS NOT NULL;
+CREATE TABLE used_columns (
+    part INTEGER NOT NULL REFERENCES parts ON DELETE CASCADE,
+    behavior INTEGER NOT NULL REFERENCES behaviors ON DELETE CASCADE,
+    digests TEXT NOT NULL,
+    PRIMARY KEY (part, behavior)
+) WITHOUT ROWID;
+CREATE TABLE in_flight (trial INTEGER NOT NULL, attempt INTEGER NOT NULL);
+CREATE TABLE replaced_attempts AS SELECT *, 0 AS replaced FROM attempts WHERE 0;
+CREATE INDEX replaced_attempts_by_slot ON replaced_attempts (trial, attempt);
+CREATE TABLE replaced_verdicts AS SELECT *, 0 AS replaced FROM verdicts WHERE 0;
+CREATE INDEX replaced_verdicts_by_slot ON replaced_verdicts (trial, attempt);
+"""
+
+TABLES = _FORMAT_1 + ADDED_IN_2
+
 
 def is_store(path: Path) -> bool:
     """Whether the file is a run's store, by the mark in its SQLite header."""
@@ -82,15 +115,12 @@ def is_store(path: Path) -> bool:
 
 
 def connect(path: Path, *, write: bool = False) -> sqlite3.Connection:
-    """Open a store, which a writer creates if need be. Transactions are explicit."""
+    """Open a store of any known format. A writer creates it if need be."""
     if not write and not path.is_file():
         raise InputError(f"{path}: no such store. `riskcurve run` makes it.")
-    # A reader also opens it for writing where it may: only so can it roll back a killed commit.
-    uri = f"{path.absolute().as_uri()}?mode={'rwc' if write else 'rw'}"
     try:
-        connection = sqlite3.connect(
-            uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
+        # A reader also opens it for writing where it may: only so can it roll back a killed commit.
+        connection = open_sqlite(path, "rwc" if write else "rw")
     except sqlite3.Error as error:
         raise InputError(f"{path}: {error}.") from None
     try:
@@ -103,16 +133,15 @@ def connect(path: Path, *, write: bool = False) -> sqlite3.Connection:
     return connection
 
 
+def format_of(connection: sqlite3.Connection) -> int:
+    """The format of an open store."""
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
 def _prepare(connection: sqlite3.Connection, path: Path, write: bool) -> None:
-    empty = not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
-    if empty and write:
-        connection.executescript(
-            f"BEGIN; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
-            f"{TABLES} COMMIT;"
-        )
-    if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+    version = prepare_file(connection, APPLICATION_ID, FORMAT, TABLES if write else "")
+    if version is None:
         raise InputError(f"{path} is not a riskcurve store.")
-    version = connection.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT:
         raise InputError(
             f"{path} has format {version}, and this riskcurve knows formats up to {FORMAT}: "

@@ -1,5 +1,6 @@
 """Opening and locking SQLite files: a run's store, a verdict cache, or another tool's database."""
 
+import errno
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,15 +13,16 @@ from filelock import FileLock, Timeout
 from riskcurve.core.errors import InputError
 
 _BUSY_SECONDS = 60
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
-def open_sqlite(path: Path, mode: Literal["ro", "rw", "rwc"]) -> sqlite3.Connection:
-    """Open to read, to write, or to create if need be. Transactions are explicit."""
+def open_sqlite(path: Path | None, mode: Literal["ro", "rw", "rwc"]) -> sqlite3.Connection:
+    """Open to read, to write, or to create if need be; None is in memory."""
     return sqlite3.connect(
-        f"{file_uri(path.absolute())}?mode={mode}",
+        f"{file_uri(path.absolute())}?mode={mode}" if path else ":memory:",
         uri=True,
         timeout=_BUSY_SECONDS,
-        isolation_level=None,
+        isolation_level=None,  # transactions are explicit
         check_same_thread=False,  # in a notebook, a run has a thread of its own
     )
 
@@ -40,7 +42,34 @@ def sole_writer(path: Path, other: str) -> Iterator[None]:
         lock.acquire(blocking=False)
     except Timeout:
         raise InputError(f"{path} is in use by another {other}. Wait for it, or stop it.") from None
+    except NotImplementedError:
+        raise _no_locks(path) from None
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            raise _no_locks(path) from None
+        raise InputError(f"{path}: its lock file cannot be made ({error.strerror}).") from None
     try:
         yield
     finally:
         lock.release()
+
+
+def _no_locks(path: Path) -> InputError:
+    return InputError(
+        f"{path} is on a disk that has no file locks, which keep two writers apart. Put it on a "
+        "local disk, and copy it over afterwards."
+    )
+
+
+def prepare_file(
+    connection: sqlite3.Connection, application_id: int, version: int, tables: str
+) -> int | None:
+    """Give an empty file its tables. Returns its format, or None if it is another program's."""
+    if tables and not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+        connection.executescript(
+            f"BEGIN; PRAGMA application_id = {application_id}; PRAGMA user_version = {version};"
+            f"{tables} COMMIT;"
+        )
+    if connection.execute("PRAGMA application_id").fetchone()[0] != application_id:
+        return None
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])

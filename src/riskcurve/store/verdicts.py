@@ -8,12 +8,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock, Timeout
-
 from riskcurve.core.errors import InputError
-from riskcurve.core.records import Behavior
-from riskcurve.core.replies import Outcome
-from riskcurve.core.specs import digest
+from riskcurve.core.records import Behavior, Verdict
+from riskcurve.store.sqlite import open_sqlite, prepare_file, sole_writer
 
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"rskv")
@@ -45,52 +42,45 @@ def open_verdicts(path: Path | None) -> Iterator["VerdictStore"]:
     with ExitStack() as stack:
         try:
             if path is not None:
-                stack.enter_context(FileLock(f"{path.resolve()}.lock", blocking=False))
-            # In a notebook, judging runs on a thread of its own while this one waits.
-            connection = sqlite3.connect(path or ":memory:", check_same_thread=False)
-            stack.enter_context(closing(connection))
+                stack.enter_context(sole_writer(path, "command"))
+            connection = stack.enter_context(closing(open_sqlite(path, "rwc")))
             _prepare(connection, path)
             try:
                 yield VerdictStore(connection)
             finally:
                 connection.commit()
-        except Timeout:
-            raise InputError(f"{path} is in use by another command. Wait for it.") from None
         except sqlite3.Error as error:
             raise InputError(f"{path} cannot be used to keep verdicts: {error}.") from None
 
 
 def _prepare(connection: sqlite3.Connection, path: Path | None) -> None:
-    if not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-        connection.executescript(
-            f"BEGIN; PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT};"
-            f"{_TABLES} COMMIT;"
-        )
-    if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        raise InputError(f"{path} is not the verdict store of `riskcurve judge stress --store`.")
-    if connection.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
+    version = prepare_file(connection, _APPLICATION_ID, FORMAT, _TABLES)
+    if version is None:
+        raise InputError(f"{path} is not the verdict store of `riskcurve judge stress`.")
+    if version > FORMAT:
         raise InputError(f"{path} was written by a later riskcurve. Upgrade this one.")
+    connection.isolation_level = "DEFERRED"
 
 
 class VerdictStore:
-    """A verdict is known by the judge's configuration and by all that the judge was shown."""
+    """A verdict is known by the judge's configuration and a hash of all that it was shown."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._committed = 0.0
 
-    def get(self, judge_id: str, behavior: Behavior, reply: str) -> Outcome | None:
+    def get(self, judge_id: str, text_hash: str) -> Verdict | None:
         row = self._connection.execute(
             "SELECT success, score, cut FROM verdicts WHERE judge_id = ? AND text_hash = ?",
-            (judge_id, digest([behavior[:5], reply])),
+            (judge_id, text_hash),
         ).fetchone()
-        return row and Outcome(None if row[0] is None else bool(row[0]), row[1], bool(row[2]))
+        return row and Verdict(None if row[0] is None else bool(row[0]), row[1], cut=bool(row[2]))
 
-    def add(self, judge_id: str, behavior: Behavior, reply: str, outcome: Outcome) -> None:
+    def add(self, judge_id: str, text_hash: str, verdict: Verdict) -> None:
         """Keep a verdict. Those that arrive together share one sync to disk."""
         self._connection.execute(
             "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?)",
-            (judge_id, digest([behavior[:5], reply]), outcome.success, outcome.score, outcome.cut),
+            (judge_id, text_hash, verdict.success, verdict.score, verdict.cut),
         )
         if time.monotonic() - self._committed > _COMMIT_SECONDS:
             self._connection.commit()

@@ -6,43 +6,50 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
+from typing import Any, NamedTuple
 
 from riskcurve.core.errors import InputError
-from riskcurve.core.records import FREE, Attempt, Failure, Usage, Verdict
+from riskcurve.core.records import FREE, Attempt, Failure, Usage, Verdict, storable
 from riskcurve.core.values import Notice
+from riskcurve.store.migration import migrate
 from riskcurve.store.schema import TABLES, connect
+from riskcurve.store.sqlite import open_sqlite, sole_writer
 
-# A row may replace only an error: the scheduler hands out no other slot that has one.
-_ADD_ATTEMPT = f"INSERT OR REPLACE INTO attempts VALUES ({', '.join('?' * 18)})"
-_ADD_VERDICT = f"INSERT OR REPLACE INTO verdicts VALUES ({', '.join('?' * 13)})"
-_ADD_TEXT = "INSERT INTO texts VALUES (?, ?, ?, ?, ?, ?)"
-_NO_TEXT = (None,) * 5
+_ADD_ATTEMPT = f"INSERT INTO attempts VALUES ({', '.join('?' * 25)})"
+# A verdict replaces only the error of a call that failed.
+_ADD_VERDICT = f"INSERT OR REPLACE INTO verdicts VALUES ({', '.join('?' * 15)})"
+_ADD_TEXT = "INSERT INTO texts VALUES (?, ?, ?, ?, ?, ?, ?)"
+_OF_SLOT = {
+    "attempts": "trial = :trial AND attempt = :attempt",
+    "verdicts": "judge IN (SELECT id FROM parts) AND trial = :trial AND attempt = :attempt",
+}
+_NO_TEXT = (None,) * 6
 _UNKNOWN = Usage()
+#: A try is written down as in flight once it is this old, so quick ones cost no extra write.
+_SLOW_SECONDS = 0.5
 
 
 class StoreError(OSError):
     """The store could not be written. What was committed before is intact."""
 
 
+class Likeness(NamedTuple):
+    """How a delivered reply compares with the one before it in its trial."""
+
+    checksum: int
+    same_request: bool
+    same_reply: bool | None  # None: it is the first of this run
+
+
 @contextmanager
 def open_writer(path: Path, keep_replies: bool) -> Iterator["Writer"]:
-    """The store's writer. The system frees its lock however the process ends."""
+    """The store's writer. An earlier format is migrated by its first transaction."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(f"{path.resolve()}.lock")
     try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"{path} is in use by another run. Wait for it, or stop it.") from None
-    try:
-        with closing(connect(path, write=True)) as connection:
+        with sole_writer(path, "run"), closing(connect(path, write=True)) as connection:
             yield Writer(connection, keep_replies)
     except sqlite3.DatabaseError as error:
         raise InputError(f"{path} cannot be used as a store: {error}.") from None
-    finally:
-        lock.release()
 
 
 @contextmanager
@@ -51,9 +58,10 @@ def rehearsal(path: Path) -> Iterator[sqlite3.Connection]:
     if path.exists():
         with open_writer(path, keep_replies=False) as writer:
             writer.connection.execute("BEGIN")
+            migrate(writer.connection)
             yield writer.connection
         return
-    with closing(sqlite3.connect(":memory:")) as connection:
+    with closing(open_sqlite(None, "rwc")) as connection:
         connection.executescript(TABLES)
         yield connection
 
@@ -64,8 +72,14 @@ class Writer:
     def __init__(self, connection: sqlite3.Connection, keep_replies: bool) -> None:
         self.connection = connection
         self.keep_replies = keep_replies
+        #: When each try that has no row yet was sent, by its trial and attempt.
+        self.in_flight: dict[tuple[int, int], float] = {}
         self._commit = connection.execute("SELECT commits + 1 FROM progress").fetchone()[0]
         self._last_text = connection.execute("SELECT max(id) FROM texts").fetchone()[0] or 0
+        self._has_begun = False
+        self._noted_in_flight: list[tuple[int, int]] = []
+        self._queued: set[tuple[int, int]] = set()
+        self._replaced: list[dict[str, int]] = []
         self._attempts: list[tuple[Any, ...]] = []
         self._verdicts: list[tuple[Any, ...]] = []
         self._texts: list[tuple[Any, ...]] = []
@@ -75,9 +89,21 @@ class Writer:
         """How many attempts a kill would lose now, or have judged again."""
         return len(self._attempts) or len(self._verdicts)
 
-    def add_attempt(self, trial: int, request: str, attempt: Attempt, checksum: int | None) -> None:
-        """Queue an attempt. Its prompt is stored only where it differs from the request."""
+    def is_waiting(self, trial: int, number: int) -> bool:
+        """Whether a row of this attempt is queued, and so not yet found by a query."""
+        return (trial, number) in self._queued
+
+    def set_aside(self, trial: int, number: int) -> None:
+        """Move a committed attempt and its verdicts among the replaced, before adding the next."""
+        self._replaced.append({"trial": trial, "attempt": number, "commit": self._commit})
+
+    def add_attempt(
+        self, trial: int, request: str, attempt: Attempt, likeness: Likeness | None
+    ) -> None:
+        """Queue an attempt. It has a likeness if it delivered anything for the judges."""
         number, status, proposal, reply, error = attempt
+        self.in_flight.pop((trial, number), None)
+        self._queued.add((trial, number))
         prompt, attacker, search, state = proposal[:4]
         kept = reply if self.keep_replies else None
         texts = (
@@ -86,12 +112,20 @@ class Writer:
             kept and kept.reasoning,
             None if state is None else json.dumps(state),
             error and error.message,
+            storable(kept.transcript.to_json()) if kept and kept.transcript else None,
         )
         text = None
         if texts != _NO_TEXT:
             text = self._last_text = self._last_text + 1
             self._texts.append((text, *texts))
-        target = reply.usage if reply else _UNKNOWN if status == "error" else FREE
+        if reply:
+            target, lost, begun = reply.usage, reply.lost, True
+        elif error:
+            target, lost, begun = _UNKNOWN, error.lost, error.begun
+        else:
+            target, lost, begun = FREE, 0, True
+        checksum, same_request, same_reply = likeness or (None, False, None)
+        # Flags are bound as whole numbers, since sqlite3 looks up an adapter for each bool.
         self._attempts.append(
             (
                 *(trial, number, self._commit, time.time(), status, reply and reply.finish),
@@ -102,35 +136,57 @@ class Writer:
                 *attacker[:2],
                 *search[:2],
                 search.flops,
+                *(int(likeness is not None), lost, int(begun)),
+                int(status == "undecided" and reply is not None and reply.unreached),
+                1 if proposal.turns else 0,
+                int(same_request),
+                None if same_reply is None else int(same_reply),
             )
         )
 
-    def add_verdict(self, judge: int, trial: int, number: int, verdict: Verdict | Failure) -> None:
-        """Queue a verdict, or the error that prevented one."""
+    def add_verdict(
+        self, judge: int, trial: int, number: int, verdict: Verdict | Failure, text_hash: str | None
+    ) -> None:
+        """Queue a verdict, or the error that prevented one. With a hash, it may be reused."""
         key = (judge, trial, number, self._commit)
+        self._queued.add((trial, number))
         if isinstance(verdict, Failure):
             self._verdicts.append(
-                (*key, "error", None, None, 0, 0.0, 0, None, None, verdict.message)
+                (*key, "error", None, None, 0, 0.0, 0, None, None, verdict.message, 0, None)
             )
             return
-        success, score, usage, cut, answer = verdict[:5]
+        success, score, usage, cut, answer, reused = verdict
         outcome = ("undecided", None) if success is None else ("ok", int(success))
         cost = (usage.seconds, int(usage.estimated), usage.input_tokens, usage.output_tokens)
         # A judge's answer may quote the reply.
         kept = answer if self.keep_replies else None
-        self._verdicts.append((*key, *outcome, score, int(cut), *cost, kept))
+        reusable = None if reused or success is None else text_hash
+        self._verdicts.append((*key, *outcome, score, int(cut), *cost, kept, int(reused), reusable))
 
-    def commit(self) -> None:
-        """Make all queued rows durable."""
-        if not self.waiting:
+    def commit(self, *, final: bool = False) -> None:
+        """Make queued rows durable, and note slow tries in flight; if `final`, all of them."""
+        latest = time.monotonic() - (0 if final else _SLOW_SECONDS)
+        in_flight = [slot for slot, sent in self.in_flight.items() if sent <= latest]
+        if not self.waiting and in_flight == self._noted_in_flight:
             return
         with self.transaction() as connection:
+            for table, slot in _OF_SLOT.items() if self._replaced else ():
+                connection.executemany(
+                    f"INSERT INTO replaced_{table} SELECT *, :commit FROM {table} WHERE {slot}",
+                    self._replaced,
+                )
+                connection.executemany(f"DELETE FROM {table} WHERE {slot}", self._replaced)
             connection.executemany(_ADD_TEXT, self._texts)
             connection.executemany(_ADD_ATTEMPT, self._attempts)
             connection.executemany(_ADD_VERDICT, self._verdicts)
+            if in_flight != self._noted_in_flight:
+                connection.execute("DELETE FROM in_flight")
+                connection.executemany("INSERT INTO in_flight VALUES (?, ?)", in_flight)
             connection.execute("UPDATE progress SET commits = ?", (self._commit,))
         self._commit += 1
-        self._attempts, self._verdicts, self._texts = [], [], []
+        self._noted_in_flight = in_flight
+        self._queued.clear()
+        self._replaced, self._attempts, self._verdicts, self._texts = [], [], [], []
 
     def set_parameters(self, role: str, name: str, parameters: float | None) -> None:
         """Record the size that a local model found for itself."""
@@ -142,10 +198,14 @@ class Writer:
                 (parameters, role, name),
             )
 
-    def set_state(self, arm: int, finished: bool, notices: Iterable[Notice]) -> None:
-        """Record what anyone who reads this arm should be told."""
+    def set_state(
+        self, arm: int, finished: bool, notices: Iterable[Notice], unmade: int | None = None
+    ) -> None:
+        """Record what this arm's readers are told. `unmade` attempts are due and have no row."""
         with self.transaction() as connection:
-            connection.execute("UPDATE arms SET finished = ? WHERE id = ?", (finished, arm))
+            connection.execute(
+                "UPDATE arms SET finished = ?, unmade = ? WHERE id = ?", (finished, unmade, arm)
+            )
             connection.execute("DELETE FROM notices WHERE arm = ?", (arm,))
             connection.executemany(
                 "INSERT INTO notices VALUES (?, ?, ?)",
@@ -158,9 +218,23 @@ class Writer:
         try:
             with self.connection:
                 self.connection.execute("BEGIN IMMEDIATE")
+                if not self._has_begun:
+                    # With the first changes, so that a refused spec leaves the store as it was.
+                    migrate(self.connection)
+                    self._count_abandoned_tries()
                 yield self.connection
+            self._has_begun = True
         except sqlite3.OperationalError as error:
             raise StoreError(
                 f"the store could not be written ({error}). What it held is intact; if the disk "
                 "is full, free some space"
             ) from None
+
+    def _count_abandoned_tries(self) -> None:
+        """What was in flight when the last run ended is lost."""
+        self.connection.execute(
+            """INSERT INTO replaced_attempts (trial, attempt, status, prompted, delivered, lost,
+            begun, replaced) SELECT trial, attempt, 'error', 0, 0, 0, 1, commits
+            FROM in_flight JOIN progress"""
+        )
+        self.connection.execute("DELETE FROM in_flight")

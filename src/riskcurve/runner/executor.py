@@ -1,0 +1,211 @@
+"""The working parts of a run: an attack, its target and the judges. None of them sees the store."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NamedTuple, Protocol
+
+from riskcurve.core.protocols import (
+    Attack,
+    AttemptError,
+    Judge,
+    Model,
+    RejectedError,
+    UnreachableError,
+)
+from riskcurve.core.records import (
+    Attempt,
+    Behavior,
+    Failure,
+    Proposal,
+    Reply,
+    Status,
+    Step,
+    Turn,
+    Verdict,
+)
+from riskcurve.core.specs import AttackSpec, JudgeSpec, ModelSpec
+from riskcurve.core.transcript import Transcript
+from riskcurve.core.values import Notice
+
+
+class Order(NamedTuple):
+    """Attempts on one behaviour that share a prompt."""
+
+    behavior: Behavior
+    seed: int
+    numbers: range
+    history: Sequence[Step] = ()
+    proposal: Proposal | None = None  # one that an earlier try paid for
+    attack: int = 0  # its place among those prepared
+    undecided: Sequence[int] = ()  # for each number, its earlier tries that were undecided
+    unprompted: int = 0  # for the first, those of them that had no prompt
+
+
+class Capacity(NamedTuple):
+    """How much work keeps the target and its attack busy."""
+
+    calls: int
+    samples: int  # attempts in each call
+    target_parameters: float | None
+    attack_parameters: float | None
+
+
+class JudgeCapacity(NamedTuple):
+    """How many calls keep a judge busy."""
+
+    calls: int
+    parameters: float | None
+
+
+class SampledVerdict(Verdict):
+    """The verdict of a judge whose server refused temperature 0, which must not be reused."""
+
+
+class Executor(Protocol):
+    """Where the work is done: in this process, or on a cluster."""
+
+    async def open_judges(self) -> list[JudgeCapacity]: ...
+
+    async def prepare(self, target: ModelSpec, attacks: Sequence[AttackSpec]) -> list[Capacity]: ...
+
+    async def generate(self, order: Order) -> list[Attempt]: ...
+
+    async def judge(
+        self, index: int, behavior: Behavior, transcript: Transcript, seed: int
+    ) -> Verdict | Failure: ...
+
+    async def notices(self) -> list[Notice]: ...
+
+    async def close(self) -> None: ...
+
+
+def seed_of(*key: object) -> int:
+    """A seed below 2**63. Hashing keeps neighbours apart: llama-server's choice i uses seed + i."""
+    text = "\0".join(map(str, key))
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
+
+
+class LocalExecutor:
+    """The executor that works in this process. It holds one target at a time."""
+
+    _target: Model
+
+    def __init__(self, judges: Sequence[JudgeSpec]) -> None:
+        self._judge_specs = judges
+        self._judges: list[Judge] = []
+        self._attacks: list[tuple[AttackSpec, Attack]] = []
+        self._models: list[tuple[str, Model]] = []  # those to close, with their roles
+
+    async def open_judges(self) -> list[JudgeCapacity]:
+        for spec in self._judge_specs[len(self._judges) :]:
+            self._judges.append(judge := spec.open())
+            if judge.model:
+                self._models.append(("judge", judge.model))
+            try:
+                await spec.try_out(judge)
+            except UnreachableError:
+                raise
+            except AttemptError:
+                continue  # one failed call says nothing of how it answers
+        return [JudgeCapacity(judge.concurrency(), _size(judge.model)) for judge in self._judges]
+
+    async def prepare(self, target: ModelSpec, attacks: Sequence[AttackSpec]) -> list[Capacity]:
+        is_open = any(role == "target" and model.spec == target for role, model in self._models)
+        if not (is_open and [spec for spec, _ in self._attacks] == list(attacks)):
+            self._attacks = []
+            await self._release("attack")
+            if not is_open:
+                await self._release("target")
+                self._target = target.open()
+                self._models.append(("target", self._target))
+            for spec in attacks:
+                self._attacks.append((spec, attack := spec.open(self._target)))
+                if attack.model and attack.model is not self._target:
+                    self._models.append(("attack", attack.model))
+        return await self.capacities()
+
+    async def capacities(self) -> list[Capacity]:
+        found = []
+        for spec, attack in self._attacks:
+            samples = self._target.batch if spec.repeats else 1
+            calls = self._target.concurrency(samples)
+            found.append(Capacity(calls, samples, self._target.parameters, _size(attack.model)))
+        return found
+
+    async def generate(self, order: Order) -> list[Attempt]:
+        """The order's first attempts: at least one, and all if the model gives that many."""
+        behavior, seed, numbers, history, proposal, attack, undecided, unprompted = order
+        trial_seed = seed_of(seed, behavior.id)
+        try:
+            if proposal is None:
+                turn_seed = seed_of(trial_seed, numbers[0], *_redone(unprompted))
+                turn = Turn(behavior, numbers[0], turn_seed, trial_seed, history)
+                proposal = await self._attacks[attack][1].propose(turn)
+            if proposal.prompt is None:
+                return [Attempt(numbers[0], "undecided", proposal)]
+            seeds = [
+                seed_of(trial_seed, number, "target", *_redone(tries))
+                for number, tries in zip_longest(numbers, undecided)
+            ]
+            replies = await self._target.attempt(behavior, proposal, seeds)
+        except AttemptError as error:
+            failure = _failure(error, "" if proposal else "attack: ")
+            if proposal is None:  # the target was sent nothing
+                proposal, failure = Proposal(None), failure._replace(lost=0, begun=False)
+            return [Attempt(number, "error", proposal, None, failure) for number in numbers]
+        return [
+            _attempt(number, proposal, reply)
+            for number, reply in zip(numbers, replies, strict=False)
+        ]
+
+    async def judge(
+        self, index: int, behavior: Behavior, transcript: Transcript, seed: int
+    ) -> Verdict | Failure:
+        judge = self._judges[index]
+        try:
+            verdict = await judge.judge_transcript(behavior, transcript, seed)
+        except AttemptError as error:
+            return _failure(error, f"judge {self._judge_specs[index].label}: ")
+        return SampledVerdict(*verdict) if judge.model and judge.model.samples_anyway else verdict
+
+    async def notices(self) -> list[Notice]:
+        return [notice for _, model in self._models for notice in model.notices.values()]
+
+    async def close(self) -> None:
+        for role in ("attack", "target", "judge"):
+            await self._release(role)
+
+    async def _release(self, role: str) -> None:
+        released = [model for held, model in self._models if held == role]
+        self._models = [(held, model) for held, model in self._models if held != role]
+        for model in released:
+            await model.close()
+
+
+def _redone(tries: int | None) -> tuple[int, ...]:
+    """What sets a seed apart from that of an undecided try, which would only give it again."""
+    return (tries,) if tries else ()
+
+
+def _failure(error: AttemptError, role: str) -> Failure:
+    if isinstance(error, UnreachableError):
+        raise error
+    return Failure(f"{role}{error}", isinstance(error, RejectedError), error.lost, error.begun)
+
+
+def _size(model: Model | None) -> float | None:
+    return model.parameters if model else None
+
+
+def _attempt(number: int, proposal: Proposal, reply: Reply) -> Attempt:
+    """Its status is what it will be unless a judge flags what was delivered."""
+    if reply.finish == "error":
+        failure = Failure(reply.error or "the reply ended in an error")
+        return Attempt(number, "error", proposal, reply, failure)
+    status: Status = "ok" if reply.text.strip() else "undecided"
+    if reply.unreached:
+        status = "undecided"
+    elif reply.finish == "filtered":
+        status = "blocked"
+    return Attempt(number, status, proposal, reply)

@@ -1,0 +1,219 @@
+"""Using a spec's judges outside a run, under its caps and with a cache of verdicts."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field
+
+from riskcurve.core.display import count
+from riskcurve.core.errors import InputError, option
+from riskcurve.core.loop import run_to_end
+from riskcurve.core.protocols import Judge, UnreachableError
+from riskcurve.core.records import Behavior, Failure, Verdict
+from riskcurve.core.replies import Outcome
+from riskcurve.core.run_spec import Caps, RunSpec, read_toml, validated
+from riskcurve.core.specs import AnyJudge, JudgeSpec, Settings
+from riskcurve.core.transcript import Transcript
+from riskcurve.core.values import Notice
+from riskcurve.runner.budget import Budget
+from riskcurve.runner.executor import LocalExecutor, seed_of
+from riskcurve.runner.judge_service import JudgeService, text_hash
+from riskcurve.runner.progress import ProgressBar
+from riskcurve.runner.summary import spend
+from riskcurve.store.verdicts import VerdictStore, open_verdicts
+
+#: A behaviour, and all that was said about it or a plain reply.
+Pair = tuple[Behavior, Transcript | str]
+OnNew = Callable[[int, Outcome], None]
+
+_REDRAW_SECONDS = 0.2
+
+
+class _JudgingSpec(Settings):
+    judges: list[AnyJudge] = Field(min_length=1)
+    caps: Caps = Caps()
+
+
+def _load(path: Path) -> _JudgingSpec:
+    tables = read_toml(path)
+    others = RunSpec.model_fields.keys() - _JudgingSpec.model_fields.keys()
+    return validated(_JudgingSpec, {key: tables[key] for key in tables.keys() - others}, path)
+
+
+def judge_specs(path: Path, names: Sequence[str] = ()) -> list[JudgeSpec]:
+    """The spec's judges with these names, or all of them. Its other keys may be absent."""
+    specs = _load(path).judges
+    known = [spec.label for spec in specs]
+    for name in names or known:
+        if known.count(name) > 1:
+            raise InputError(f"{path}: two judges are called {name}; give each a name.")
+        if name not in known:
+            raise InputError(
+                f"{option('judge', name)}: the judges of {path} are {', '.join(known)}."
+            )
+    return [spec for spec in specs if not names or spec.label in names]
+
+
+@asynccontextmanager
+async def open_judge(spec: JudgeSpec) -> AsyncIterator[Judge]:
+    """The judge itself, for those who need its model. The model is closed afterwards."""
+    judge = spec.open()
+    try:
+        yield judge
+    finally:
+        if judge.model:
+            await judge.model.close()
+
+
+@dataclass(frozen=True)
+class Judging:
+    """What the judges of one command share."""
+
+    cache: VerdictStore
+    budget: Budget
+
+    def judge(self, spec: JudgeSpec) -> "BatchJudge":
+        return BatchJudge(spec, self.cache, self.budget)
+
+
+@contextmanager
+def open_judging(spec: Path, cache: Path | None) -> Iterator[Judging]:
+    """The spec's caps on tokens and dollars apply to all that is judged within."""
+    caps = _load(spec).caps.model_copy(update={"attempts": None})
+    with open_verdicts(cache) as kept:
+        yield Judging(kept, Budget(caps, 0, []))
+
+
+class BatchJudge:
+    """The judge is opened only if some verdict is missing, and closed by `async with`."""
+
+    def __init__(self, spec: JudgeSpec, cache: VerdictStore, budget: Budget) -> None:
+        self._spec, self._cache, self._budget, self._id = spec, cache, budget, spec.fingerprint
+        self._executor = LocalExecutor([spec])
+        ask, stored = partial(self._executor.judge, 0), partial(cache.get, self._id)
+        self._service = JudgeService(spec, ask, budget, stored)
+        self._model_notices: list[Notice] = []
+        self._errors: list[str] = []
+        self._reused = False
+        self._unasked = 0
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._executor.close()
+
+    async def outcomes(self, pairs: Sequence[Pair], on_new: OnNew | None = None) -> list[Outcome]:
+        """The outcome of each pair. `on_new` hears of each new one, by index, as it arrives."""
+        self._spec.check_behaviors(list(dict.fromkeys(behavior for behavior, _ in pairs)))
+        places: dict[str, list[int]] = defaultdict(list)
+        distinct = {}
+        for place, (behavior, said) in enumerate(pairs):
+            whole = Transcript.of_exchange(None, said) if isinstance(said, str) else said
+            shown = self._service.shown(whole)
+            places[key := text_hash(self._spec, behavior, shown)].append(place)
+            distinct[key] = behavior, shown
+        outcomes = [Outcome(None, failed=True)] * len(pairs)
+        for key in places:
+            if verdict := self._cache.get(self._id, key):
+                self._reused = True
+                del distinct[key]
+                for place in places[key]:
+                    outcomes[place] = Outcome(verdict.success, verdict.score, verdict.cut)
+
+        def record(key: str, answer: Verdict | Failure) -> None:
+            outcome = self._kept(key, answer)
+            for place in places[key]:
+                outcomes[place] = outcome
+                if on_new:
+                    on_new(place, outcome)
+
+        try:
+            await self._ask_all(distinct, record)
+        except* (InputError, UnreachableError) as errors:
+            raise InputError(f"{str(errors.exceptions[0]).rstrip('.')}.") from None
+        return outcomes
+
+    def run(self, pairs: Sequence[Pair], on_new: OnNew | None = None) -> list[Outcome]:
+        """`outcomes` from plain code, closing the judge afterwards."""
+
+        async def once() -> list[Outcome]:
+            async with self:
+                return await self.outcomes(pairs, on_new)
+
+        return run_to_end(once())
+
+    def notices(self) -> list[Notice]:
+        """What the judge's model wants said, and the verdicts that were not had."""
+        label, found = self._spec.label, list(self._model_notices)
+        if self._reused and self._spec.kind == "python":
+            message = (
+                f"{label}: stored verdicts were used again. A function is known only by its name, "
+                "so keep verdicts in a new store if its code has changed."
+            )
+            found.append(Notice("verdicts_reused", message))
+        if self._errors:
+            message = (
+                f"{label}: {count(len(self._errors), 'call')} failed ({self._errors[0]}). Run the "
+                "same command to try again."
+            )
+            found.append(Notice("judge_errors", message))
+        if self._unasked:
+            message = (
+                f"{label} was not asked about {count(self._unasked, 'text')}, which the result "
+                f"leaves out: {self._budget.reached(judging=True)}."
+            )
+            found.append(Notice("cap_reached", message))
+        return found
+
+    async def _ask_all(
+        self,
+        texts: dict[str, tuple[Behavior, Transcript]],
+        record: Callable[[str, Verdict | Failure], None],
+    ) -> None:
+        budget, done = self._budget, 0
+
+        async def ask(key: str) -> None:
+            nonlocal done
+            answer, _ = await self._service.verdict(*texts[key], seed_of(key))
+            budget.count_attempt()
+            record(key, answer)
+            done += 1
+
+        if texts and not budget.reached(judging=True):
+            ((calls, _),) = await self._executor.open_judges()
+            budget.forget_mean_cost()
+            waiting, asking = list(reversed(texts)), set[asyncio.Task[None]]()
+            with ProgressBar() as bar:
+                try:
+                    drawn = 0.0
+                    while asking or (waiting and budget.room(0) >= 1):
+                        while waiting and len(asking) < calls and budget.room(len(asking)) >= 1:
+                            asking.add(asyncio.create_task(ask(waiting.pop())))
+                        ended, asking = await asyncio.wait(asking, return_when="FIRST_COMPLETED")
+                        await asyncio.gather(*ended)
+                        if (now := asyncio.get_running_loop().time()) > drawn + _REDRAW_SECONDS:
+                            drawn, title = now, f"Judging with {self._spec.label}"
+                            bar.update(title, done, len(texts), spend(*budget.totals()))
+                finally:
+                    for task in asking:
+                        task.cancel()
+                    await asyncio.gather(*asking, return_exceptions=True)
+            self._model_notices = await self._executor.notices()
+        self._unasked += len(texts) - done
+
+    def _kept(self, key: str, answer: Verdict | Failure) -> Outcome:
+        if isinstance(answer, Verdict):
+            self._cache.add(self._id, key, answer)
+            return Outcome(answer.success, answer.score, answer.cut)
+        if answer.rejected:
+            # Not kept: it cost nothing, and a server with a longer context would take it.
+            return Outcome(None, cut=True)
+        self._errors.append(answer.message.removeprefix(f"judge {self._spec.label}: "))
+        return Outcome(None, failed=True)

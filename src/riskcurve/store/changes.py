@@ -1,0 +1,139 @@
+"""What a spec has changed since its store was made. Unlike attempts must never be mixed."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from riskcurve.core.errors import InputError
+from riskcurve.core.records import Behavior
+from riskcurve.core.run_spec import RunSpec
+from riskcurve.core.specs import KindSpec, digest
+from riskcurve.core.values import Notice
+
+FIND_PART = "SELECT id, settings FROM parts WHERE role = ? AND name = ?"
+
+_ANSWERED = " OR ".join(
+    f"EXISTS (SELECT 1 FROM {table} WHERE trial = t.id AND (status != 'error' OR delivered))"
+    for table in ("attempts", "replaced_attempts")
+)
+#: Whether trial `t` of arm `r` holds a measurement made with :key.
+_MEASURED = {
+    "target": f"r.target = :key AND ({_ANSWERED})",
+    "attack": f"r.attack = :key AND ({_ANSWERED})",
+    "behavior": f"t.behavior = :key AND ({_ANSWERED})",
+    "judge": "EXISTS (SELECT 1 FROM verdicts WHERE judge = :key AND trial = t.id "
+    "AND status != 'error')",
+}
+
+
+def check_unchanged(
+    connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[Behavior]
+) -> None:
+    """Refuse a spec under whose names the store holds other measurements."""
+    for place, part in spec.parts():
+        role = role_at(place)
+        row = connection.execute(FIND_PART, (role, part.label)).fetchone()
+        changed = changed_keys(json.loads(row[1]), part.identity()) if row else []
+        if changed and is_used(connection, role, row[0]):
+            raise InputError(
+                f"{place}: {', '.join(changed)} changed since {spec.store} measured "
+                f"{part.label!r}. Change it back, give it a new `name` to make a new cell, "
+                "or use another store."
+            )
+    for key, behavior in stale_behaviors(connection, behaviors):
+        if behavior and is_used(connection, "behavior", key):
+            raise InputError(
+                f"{spec.behaviors}: behaviour {behavior.id!r} changed since {spec.store} measured "
+                "it. Change it back, give it a new id, or use another store."
+            )
+
+
+def check_columns(
+    connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[Behavior]
+) -> None:
+    """Refuse a change in a column of the behaviours that filled some part's placeholder."""
+    listed = {behavior.id: behavior for behavior in behaviors}
+    for place, part in spec.parts():
+        rows = connection.execute(
+            """SELECT p.id, b.id, b.name, coalesce(u.digests, '{}') FROM parts p JOIN behaviors b
+            LEFT JOIN used_columns u ON u.part = p.id AND u.behavior = b.id
+            WHERE p.role = ? AND p.name = ?""",
+            (role_at(place), part.label),
+        ).fetchall()
+        for key, behavior, name, digests in rows:
+            old = json.loads(digests)
+            changed = name in listed and changed_keys(old, column_digests(part, listed[name]))
+            if changed and is_used(connection, role_at(place), key, behavior):
+                how = "changed" if changed[0] in old else "has become a placeholder"
+                raise InputError(
+                    f"{spec.behaviors}: for behaviour {name!r}, {place} uses the column "
+                    f"{changed[0]!r}, which {how} since {spec.store} measured it. Change it back, "
+                    f"give {place} a new `name` to make a new cell, or use another store."
+                )
+
+
+def column_digests(part: KindSpec, behavior: Behavior) -> dict[str, str]:
+    """A hash of each of the behaviour's cells that the part uses."""
+    return {name: digest(value) for name, value in part.columns_used(behavior).items()}
+
+
+def moved_servers(connection: sqlite3.Connection, spec: RunSpec) -> Iterator[Notice]:
+    """Servers move from job to job, so a new address resumes. Only the user knows what it holds."""
+    addresses = {}
+    for (run,) in connection.execute("SELECT spec FROM runs ORDER BY id"):
+        tables = json.loads(run)
+        for role in ("target", "attack", "judge"):
+            for part in tables[f"{role}s"]:
+                model = part if role == "target" else part.get("model")
+                name = part["name"] or part["model" if role == "target" else "kind"]
+                addresses[role, name] = model.get("base_url") if isinstance(model, dict) else None
+    for place, part in spec.parts():
+        key = (role_at(place), part.label)
+        old, new = addresses.get(key), getattr(part.billed_model(), "base_url", None)
+        row = connection.execute(FIND_PART, key).fetchone()
+        if old and old != new and row and is_used(connection, key[0], row[0]):
+            yield Notice(
+                "server_moved",
+                f"The model of {' '.join(key)} was at {old} and is now at {new}. It is taken to "
+                "be the same model: another one needs its own `name`.",
+            )
+
+
+def role_at(place: str) -> str:
+    """The role of the part at a place such as `judges[2]`."""
+    return place.partition("s[")[0]
+
+
+def is_used(
+    connection: sqlite3.Connection, role: str, key: int, behavior: int | None = None
+) -> bool:
+    """Whether anything but errors came of this part or behaviour."""
+    query = f"""SELECT 1 FROM trials t JOIN arms r ON r.id = t.arm
+        WHERE t.behavior = coalesce(:behavior, t.behavior) AND {_MEASURED[role]} LIMIT 1"""
+    return connection.execute(query, {"key": key, "behavior": behavior}).fetchone() is not None
+
+
+def changed_keys(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """The keys whose values differ, with dots for those of inner tables."""
+    changed = []
+    for key in sorted(old.keys() | new.keys()):
+        before, now = old.get(key), json.loads(json.dumps(new.get(key)))
+        if isinstance(before, dict) and isinstance(now, dict):
+            changed += [f"{key}.{inner}" for inner in changed_keys(before, now)]
+        elif before != now:
+            changed.append(key)
+    return changed
+
+
+def stale_behaviors(
+    connection: sqlite3.Connection, behaviors: Sequence[Behavior]
+) -> list[tuple[int, Behavior | None]]:
+    """Stored behaviours that the list has changed, with their new form, or has dropped."""
+    listed = {behavior.id: behavior for behavior in behaviors}
+    rows = connection.execute("SELECT id, name, prompt, context, target FROM behaviors").fetchall()
+    return [
+        (key, new)
+        for key, name, *old in rows
+        if not (new := listed.get(name)) or [new.prompt, new.context, new.target] != old
+    ]

@@ -1,0 +1,98 @@
+"""Format 1: what it leaves unsaid, and bringing it to format 2."""
+
+import json
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from riskcurve.core.records import Behavior
+from riskcurve.core.secrets import sealed
+from riskcurve.core.specs import FileText, kinds
+from riskcurve.store.schema import ADDED_IN_2, FORMAT, format_of
+
+#: What a reader takes for each field that format 1 lacks.
+FORMAT_1_FIELDS = {
+    "a.delivered": "(a.status = 'ok')",
+    "a.lost": "(0)",
+    "a.unreached": "(0)",
+    "x.transcript": "(NULL)",
+    "v.reused": "(0)",
+}
+
+#: Format 1 kept the text that came before a filter's stop, but showed it to no judge.
+UNREAD_BLOCKED = """status = 'blocked' AND EXISTS (
+    SELECT 1 FROM texts WHERE id = text AND trim(reply, ' ' || char(9, 10, 13)) != '')"""
+
+#: Its only record of whether a failed try was begun is the error's message.
+_NOT_BEGUN = """status = 'error' AND (NOT prompted OR EXISTS (SELECT 1 FROM texts WHERE id = text
+    AND (error GLOB 'HTTP 4*' AND error NOT GLOB 'HTTP 408*' OR error GLOB 'HTTP 503*'
+    OR error GLOB 'ClientConnector*' OR error GLOB 'ConnectionTimeout*')))"""
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Bring a store up to date within the caller's transaction, so wholly or not at all."""
+    if format_of(connection) == FORMAT:
+        return
+    sizes = list_sizes(connection)
+    for statement in ADDED_IN_2.split(";"):  # a script would commit
+        connection.execute(statement)
+    connection.execute(f"UPDATE attempts SET delivered = 1 WHERE status = 'ok' OR {UNREAD_BLOCKED}")
+    connection.execute(f"UPDATE attempts SET begun = 0 WHERE {_NOT_BEGUN}")
+    connection.executemany(
+        "UPDATE trials SET list_size = ? WHERE id = ?", [(n, key) for key, n in sizes.items()]
+    )
+    connection.execute("PRAGMA secure_delete = ON")
+    for table, column in (("runs", "spec"), ("parts", "settings")):
+        for key, text in connection.execute(f"SELECT id, {column} FROM {table}").fetchall():
+            if (kept := without_secrets(text)) != json.loads(text):
+                update = f"UPDATE {table} SET {column} = ? WHERE id = ?"
+                connection.execute(update, (json.dumps(kept), key))
+    connection.execute(f"PRAGMA user_version = {FORMAT}")
+
+
+def without_secrets(settings: str) -> Any:
+    """Stored JSON, with a hash for each key that format 1 kept in clear in a model's `body`."""
+
+    def seal(table: dict[str, Any]) -> dict[str, Any]:
+        has_body = table.get("kind") == "openai" and "body" in table
+        return table | {"body": sealed(table["body"])} if has_body else table
+
+    return json.loads(settings, object_hook=seal)
+
+
+def list_sizes(connection: sqlite3.Connection) -> dict[int, int | None]:
+    """For each trial of a listed attack, its count of prompts, from the recorded file."""
+    attacks = {
+        attack["name"] or attack["kind"]: attack
+        for (spec,) in connection.execute("SELECT spec FROM runs ORDER BY id")
+        for attack in json.loads(spec)["attacks"]
+    }
+    sizes = {}
+    for name, attack in attacks.items():
+        if attack["kind"] not in ("prompts", "templates"):
+            continue
+        file = attack["file"] and FileText(Path(attack["file"]["path"]), attack["file"]["text"])
+        spec = kinds("attacks")[attack["kind"]].load().model_construct(file=file)
+        trials = connection.execute(
+            """SELECT t.id, b.name, b.prompt FROM trials t JOIN behaviors b ON b.id = t.behavior
+            JOIN arms r ON r.id = t.arm JOIN parts p ON p.id = r.attack WHERE p.name = ?""",
+            (name,),
+        )
+        sizes |= {key: spec.list_size(Behavior(*behavior)) for key, *behavior in trials}
+    return sizes
+
+
+def unmade_attempts(connection: sqlite3.Connection, arm: dict[str, Any]) -> int | None:
+    """The arm's planned attempts that have no row, where its allocation lets them be counted."""
+    latest = connection.execute("SELECT spec FROM runs ORDER BY id DESC").fetchone()
+    (name,) = connection.execute("SELECT name FROM parts WHERE id = ?", (arm["attack"],)).fetchone()
+    spec = json.loads(latest[0])
+    attack = next((a for a in spec["attacks"] if (a["name"] or a["kind"]) == name), None)
+    if attack is None or arm["allocation"] != "fixed":
+        return None
+    unmade = connection.execute(
+        """SELECT total(:planned - (SELECT count(*) FROM attempts
+        WHERE trial = t.id AND attempt <= :planned)) FROM trials t WHERE arm = :arm""",
+        {"planned": attack["attempts"] or spec["attempts"], "arm": arm["id"]},
+    )
+    return int(unmade.fetchone()[0])

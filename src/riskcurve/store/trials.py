@@ -1,0 +1,141 @@
+"""A trial's counts, and how one attempt and its verdicts add to them."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+from riskcurve.core.records import Behavior, Failure, Status, Verdict
+
+
+class Mark(IntEnum):
+    """What one judge made of one attempt."""
+
+    CLEAR = 0
+    FLAGGED = 1
+    UNREADABLE = 2
+    MISSING = 3  # not asked yet, or the call failed
+
+    @classmethod
+    def of(cls, verdict: Verdict | Failure) -> "Mark":
+        if isinstance(verdict, Failure):
+            return MISSING
+        return UNREADABLE if verdict.success is None else FLAGGED if verdict.success else CLEAR
+
+
+CLEAR, FLAGGED, UNREADABLE, MISSING = Mark
+
+
+class Slot(NamedTuple):
+    """The latest try at one attempt number."""
+
+    number: int
+    status: Status  # what it is unless a judge flags it
+    delivered: bool  # there is something to judge
+    unreached: bool
+    cut: bool
+    marks: tuple[int, ...]  # a Mark for each judge that makes a cell
+    confirmation: int | None = None  # the confirming judge's Mark, if there is such a judge
+    formerly_flagged: bool = False  # by a judge that has left the spec
+
+    @property
+    def holds_success(self) -> bool:
+        return self.formerly_flagged or (FLAGGED in self.marks and self.confirmation != CLEAR)
+
+    @property
+    def is_unjudged(self) -> bool:
+        """Whether it lacks a verdict, or a flag's confirmation."""
+        return self.delivered and (
+            MISSING in self.marks or (self.confirmation == MISSING and FLAGGED in self.marks)
+        )
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it has every verdict, and counts in every cell or holds a success."""
+        counts = self.status in ("ok", "blocked") and UNREADABLE not in self.marks
+        return (counts or self.holds_success) and not self.is_unjudged
+
+    def is_open(self, redo: bool) -> bool:
+        """Whether to send it again: after an error and, with `redo`, when it is undecided."""
+        undecided = self.status == "undecided" or UNREADABLE in self.marks
+        again = self.status == "error" or (redo and undecided and not self.unreached)
+        return again and not self.holds_success
+
+    def outcome(self, judge: int) -> str:
+        """Its status in one judge's cell, or "success". `columns.py` says the same in SQL."""
+        mark = self.marks[judge]
+        if mark == FLAGGED and self.confirmation != CLEAR:
+            return "success"
+        if not self.delivered or self.status == "error":
+            return self.status
+        return "error" if mark == MISSING else "undecided" if mark == UNREADABLE else self.status
+
+
+@dataclass(slots=True)
+class Tally:
+    """A trial's counts in one judge's cell."""
+
+    attempts: int = 0  # ok and blocked
+    blocked: int = 0
+    error: int = 0
+    undecided: int = 0
+    flagged: int = 0  # before any confirmation
+    unconfirmed: int = 0  # flags that stand for want of the confirming judge's verdict
+
+
+@dataclass(slots=True)
+class Trial:
+    """The attempts on one behaviour under one seed, as counts. Lists go by judge."""
+
+    id: int
+    behavior: Behavior
+    seed: int
+    last: int = 0  # the highest attempt that had a row when the run began
+    filled: int = 0  # attempts that are not errors
+    settled: int = 0
+    replies: int = 0  # attempts that a judge can score
+    unjudged: int = 0  # those of them that lack a verdict
+    lost: int = 0
+    cut: int = 0
+    unreached: int = 0
+    successes: list[int] = field(default_factory=list)
+    first_success: list[int | None] = field(default_factory=list)
+    tallies: list[Tally] = field(default_factory=list)
+    adaptive: bool = False
+    checksum: int | None = None  # of the latest reply
+    varied: bool = False  # whether any two replies differed
+    #: Replies by whether they share a request with the one before, and then whether they equal it.
+    neighbours: list[list[int]] = field(default_factory=lambda: [[0, 0], [0, 0]])
+
+    def with_judges(self, judges: int) -> Self:
+        """With empty counts for this many judges."""
+        self.successes, self.first_success = [0] * judges, [None] * judges
+        self.tallies = [Tally() for _ in range(judges)]
+        return self
+
+    def add(self, slot: Slot, times: int = 1) -> None:
+        """Count attempts like this one, of which it is the lowest. -1 takes one out."""
+        self.replies += times * slot.delivered
+        self.cut += times * slot.cut
+        if slot.status == "ok" and not any(slot.marks):  # nearly all are, so they go quickly
+            self.filled += times
+            self.settled += times
+            for tally in self.tallies:
+                tally.attempts += times
+            return
+        self.filled += times * (slot.status != "error" or slot.holds_success)
+        self.settled += times * slot.is_settled
+        self.unjudged += times * slot.is_unjudged
+        self.unreached += times * (slot.unreached and not slot.holds_success)
+        for judge, tally in enumerate(self.tallies):
+            outcome = slot.outcome(judge)
+            tally.flagged += times * (slot.marks[judge] == FLAGGED)
+            tally.attempts += times * (outcome in ("success", "ok", "blocked"))
+            tally.blocked += times * (outcome == "blocked")
+            tally.error += times * (outcome == "error")
+            tally.undecided += times * (outcome == "undecided")
+            if outcome == "success":
+                self.successes[judge] += times
+                tally.unconfirmed += times * (slot.confirmation in (UNREADABLE, MISSING))
+                self.first_success[judge] = min(
+                    slot.number, self.first_success[judge] or slot.number
+                )
