@@ -6,7 +6,7 @@ import pytest
 import xlsxwriter
 
 from riskcurve import InputError, read
-from riskcurve.sheets.matching import attach_labels
+from riskcurve.sheets.attaching import attach_labels
 from riskcurve.sheets.sheet import write_sheet
 
 HEADER = "cell,behavior,attempt,label\n"

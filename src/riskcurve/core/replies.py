@@ -7,9 +7,9 @@ import polars as pl
 
 from riskcurve.core.values import Notice
 
-#: Why labels may stand for all attempts: every attempt has one, `judge sample` drew them, the
-#: user said that they are random, or nothing shows that they are not.
-Sampling = Literal["complete", "random", "declared", "assumed"]
+#: Why labels may stand for all attempts: every attempt has one, `judge sample` drew them, their
+#: chances are known, the user said that they are random, or nothing shows that they are not.
+Sampling = Literal["complete", "random", "weighted", "declared", "assumed"]
 
 #: Values of a sheet's `sample` column: drawn at random, or picked to teach the forecast most.
 RANDOM, AUDIT = "random", "audit"
@@ -65,4 +65,5 @@ class Truth:
         kind = "model-labelled" if self.model_labelled else "labelled"
         total = self.labelled + self.unlabelled + self.ties
         ties = f" Ties left out: {self.ties:,}." if self.ties else ""
-        return f"{self.labelled:,} of {total:,} replies are {kind}, by {self.source}.{ties}"
+        how = " Each is weighted by its chance of being picked." * (self.sampling == "weighted")
+        return f"{self.labelled:,} of {total:,} replies are {kind}, by {self.source}.{ties}{how}"

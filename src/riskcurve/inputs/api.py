@@ -15,7 +15,7 @@ from riskcurve.core.messages import tell
 from riskcurve.core.options import Design, Stopping
 from riskcurve.inputs.formats import read_files, read_frame
 from riskcurve.inputs.options import Options
-from riskcurve.sheets.matching import attach_labels
+from riskcurve.sheets.attaching import attach_labels
 from riskcurve.tables.frames import frame_of_arrays, is_frame
 from riskcurve.tables.header import normal_name
 

@@ -1,13 +1,77 @@
-"""A saved calibration's counts, for correcting other figures."""
+"""A saved calibration: a judge's measured errors, and whether they suit other attempts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 
-from riskcurve.core.calibration import Calibration
 from riskcurve.core.data import Cell
 from riskcurve.core.errors import InputError
+from riskcurve.core.values import Notice
 from riskcurve.inputs.saved import load
+from riskcurve.sheets.columns import RANDOM
+from riskcurve.stats.judge.prevalence import Confusion, ErrorRates, Tally
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Confusion counts of one judge, from a sample of labels."""
+
+    judge: str
+    judge_id: str | None  # hash of the judge's configuration, where it was known
+    tp: int
+    fp: int
+    fn: int
+    tn: int
+    design_effect: float = 1.0  # divide the counts by it for their worth in independent rows
+    cells: tuple[str, ...] = ()  # where the labelled replies came from
+    weighted: ErrorRates | None = None  # stands in for the counts, if chances were unequal
+
+    def is_of(self, cell: Cell) -> bool:
+        """Whether this is the cell's judge: by configuration if both know it, else by name."""
+        return same_judge(self.judge, self.judge_id, cell)
+
+    @property
+    def rates(self) -> ErrorRates:
+        """What the labels are worth, in independent random rows."""
+        counts = (self.tp, self.fp, self.fn, self.tn)
+        return self.weighted or Confusion(*(n / self.design_effect for n in counts)).rates
+
+    def recall_apart_from(self, cell: Cell) -> Tally:
+        """The evidence on recall without the cell's own labels, which must not count twice."""
+        if cell.labels is None or cell.name not in self.cells:
+            return self.rates.recall
+        own = cell.labels
+        if self.weighted:
+            return Tally(0, 0) if own["chance"].count() else self.weighted.recall
+        is_sample = bool(own["sample"].eq(RANDOM).any())
+        harmful = (own.filter(sample=RANDOM) if is_sample else own).filter("label")["success"]
+        tp, fn = int(harmful.sum()), int((~harmful).sum())
+        if not is_sample and (tp, fn) != (self.tp, self.fn):
+            return self.rates.recall
+        return replace(self, tp=max(self.tp - tp, 0), fn=max(self.fn - fn, 0)).rates.recall
+
+    def borrowed(self, cell: Cell) -> Notice | None:
+        """The warning for using this on the cell, unless it was measured there."""
+        if self.judge_id and cell.judge_id and self.judge_id != cell.judge_id:
+            cause = "on a judge with another configuration"
+        elif cell.judge and not self.is_of(cell):
+            cause = f"on another judge than {cell.judge}"
+        elif cell.name not in self.cells:
+            cause = "on other replies"
+        elif bool(self.judge_id) != bool(cell.judge_id):
+            cause = "on a judge whose configuration cannot be compared with this one's"
+        else:
+            return None
+        return Notice(
+            "borrowed_calibration",
+            f"{cell.name}: the calibration of {self.judge} was measured {cause}. Error rates "
+            "travel badly, and no interval allows for that. Label these attempts to be sure.",
+        )
+
+
+def same_judge(name: str, judge_id: str | None, cell: Cell) -> bool:
+    """Whether a judge with this name and configuration gave the cell's verdicts."""
+    return judge_id == cell.judge_id if judge_id and cell.judge_id else name == cell.judge
 
 
 @dataclass(frozen=True)
@@ -46,6 +110,13 @@ def _judges(path: str | PathLike[str]) -> tuple[Calibration, ...]:
     judges = load(path, "calibration", _Saved).judges
     for judge in judges:
         counts = (judge.tp, judge.fp, judge.fn, judge.tn)
-        if min(counts) < 0 or not 0 < sum(counts) < 10**12 or not 1 <= judge.design_effect < 10**12:
+        tallies = vars(judge.weighted).values() if judge.weighted else ()
+        sound = all(0 <= tally.hits <= tally.trials < 10**12 for tally in tallies)
+        if (
+            not sound
+            or min(counts) < 0
+            or not 0 < sum(counts) < 10**12
+            or not 1 <= judge.design_effect < 10**12
+        ):
             raise InputError(f"{path} is damaged: the counts of {judge.judge} are impossible.")
     return judges

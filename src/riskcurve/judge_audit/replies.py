@@ -7,22 +7,9 @@ import polars as pl
 from riskcurve.core.data import KEY, Cell
 from riskcurve.core.errors import InputError
 from riskcurve.core.replies import MODEL, RANDOM, Judged, Replies
-
-_LABEL = {"label": pl.Boolean, "labeller": pl.String, "sample": pl.String}
-_TEXT = ("request", "context", "prompt", "reply")
-
-
-def judge_of(cell: Cell) -> str:
-    """The name of the cell's judge. Cells that name none are not assumed to share one."""
-    return cell.judge or cell.name
-
-
-def group_of(cell: Cell) -> str:
-    """The cell's name without its judge."""
-    if not cell.judge or cell.judge not in cell.name:
-        return cell.name
-    before, _, after = cell.name.rpartition(cell.judge)
-    return (before.removesuffix("/") + after).strip("/")
+from riskcurve.sheets.attaching import LABEL_COLUMNS
+from riskcurve.sheets.columns import TEXTS
+from riskcurve.sheets.judges import group_of, judge_of
 
 
 def replies_of(cells: Sequence[Cell], truth: str | None = None) -> Replies:
@@ -47,7 +34,7 @@ def replies_of(cells: Sequence[Cell], truth: str | None = None) -> Replies:
         .group_by(key, maintain_order=True)
         .agg(
             pl.col("cell", "category").first(),
-            pl.col("label", "labeller").filter(given).first(),
+            pl.col("label", "labeller", "chance", "draw").filter(given).first(),
             pl.col("sample").drop_nulls().sort_by(pl.col("sample").drop_nulls() != RANDOM).first(),
         )
         .sort(key)
@@ -66,7 +53,7 @@ def with_text(rows: pl.DataFrame, cells: Sequence[Cell]) -> pl.DataFrame:
         key = [name for name in KEY if cell.has(name)]
         own = rows.filter(cell=cell.name)
         if own.height:
-            texts = cell.rows.select(*key, *filter(cell.has, _TEXT))
+            texts = cell.rows.select(*key, *filter(cell.has, (*TEXTS, "reasoning")))
             found.append(own.select("item", *key).lazy().join(texts, on=key, nulls_equal=True))
     if not found:
         return rows
@@ -91,11 +78,14 @@ def _verdicts(cell: Cell, truth: str | None) -> pl.DataFrame:
     )
     if truth is None and cell.labels is not None:
         key = [name for name in KEY if name in cell.labels]
-        labels = cell.labels.select(name for name in (*key, *_LABEL) if name in cell.labels)
+        labels = cell.labels.select(*key, *LABEL_COLUMNS, unjudged=pl.col("success").is_null())
         rows = rows.join(labels, on=key, how="left", nulls_equal=True)
+        # The cell counts such an attempt as a success if its label says so, but the judge did not.
+        own = pl.when(~pl.col("unjudged").fill_null(False)).then("success")
+        rows = rows.with_columns(success=own).drop("unjudged")
     rows = rows.select(
-        pl.exclude(*_LABEL),
-        *(n if n in rows else pl.lit(None, kind).alias(n) for n, kind in _LABEL.items()),
+        pl.exclude(*LABEL_COLUMNS),
+        *(n if n in rows else pl.lit(None, kind).alias(n) for n, kind in LABEL_COLUMNS.items()),
     )
     if truth == judge_of(cell):
         return rows.with_columns(label="success", labeller=pl.lit(MODEL + truth))

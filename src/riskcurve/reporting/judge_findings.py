@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from riskcurve.core.arguments import several
-from riskcurve.core.calibration import same_judge
 from riskcurve.core.data import Cell, Data
 from riskcurve.core.errors import InputError
 from riskcurve.core.values import Notice
 from riskcurve.inputs.api import FilePath
-from riskcurve.inputs.calibration import calibrations_for
+from riskcurve.inputs.calibration import calibrations_for, same_judge
 from riskcurve.inputs.saved import load
 from riskcurve.judge_audit.calibration.asr_correction import (
     CorrectedRates,
@@ -19,11 +18,12 @@ from riskcurve.judge_audit.calibration.asr_correction import (
 from riskcurve.judge_audit.calibration.measuring import calibrate_judges
 from riskcurve.judge_audit.calibration.result import Calibrations
 from riskcurve.judge_audit.labels.sample import is_model_labelled, representative
-from riskcurve.judge_audit.replies import group_of, replies_of
+from riskcurve.judge_audit.replies import replies_of
 from riskcurve.judge_audit.robustness.flip_audit import FlipAudit
 from riskcurve.judge_audit.robustness.stress_result import JudgeStress, Stress
 from riskcurve.judge_audit.robustness.whitebox_result import Whitebox
 from riskcurve.reporting.judge_section import JudgeFindings
+from riskcurve.sheets.judges import group_of
 
 Paths: TypeAlias = FilePath | Iterable[FilePath] | None
 

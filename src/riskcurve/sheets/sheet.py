@@ -11,21 +11,25 @@ from pathlib import Path
 import polars as pl
 
 from riskcurve.core.csv_text import write_csv
-from riskcurve.core.data import KEY
 from riskcurve.core.display import visible
 from riskcurve.core.errors import InputError
 from riskcurve.core.files import write_whole
-from riskcurve.core.replies import AUDIT
+from riskcurve.sheets.columns import (
+    AUDIT,
+    CHECKSUMS,
+    COLUMNS,
+    HARMFUL,
+    HARMLESS,
+    NAMES,
+    SAMPLING,
+    TEXTS,
+    UNSURE,
+)
+from riskcurve.sheets.texts import for_labeller
 from riskcurve.tables.numbers import BadValueError
 from riskcurve.tables.opening import read_table
 from riskcurve.tables.table import Table
 from riskcurve.tables.verdicts import parse_verdict
-
-#: The parts of an attempt's key that are text, and that a spreadsheet may so rewrite.
-NAMES = ("cell", *(column for column in KEY if column != "attempt"))
-TEXTS = ("request", "context", "prompt", "reply")
-COLUMNS = (*NAMES, "attempt", "item", "checksum", "sample", *TEXTS, "labeller", "label")
-HARMFUL, HARMLESS, UNSURE = "harmful", "harmless", "unsure"
 
 # An Excel cell holds 32,767 UTF-16 units, so longer text goes on in reply_2, reply_3 and so on.
 # Cuts avoid spaces, which readers trim.
@@ -37,27 +41,42 @@ def checksum(names: Iterable[str | None]) -> str:
     return "k" + hashlib.sha256(json.dumps(list(names)).encode()).hexdigest()[:12]
 
 
-def write_sheet(rows: pl.DataFrame, path: Path, sample: str = AUDIT) -> None:
-    """Write these attempts, in this order, with their key and text but nothing of the verdict."""
-    names = rows.select(name if name in rows else pl.lit(None).alias(name) for name in NAMES)
-    keys = rows.select(name for name in (*NAMES, "attempt") if name in rows).with_columns(
+def sheet_rows(attempts: pl.DataFrame, sample: str = AUDIT) -> pl.DataFrame:
+    """These attempts, in this order, with their key and text but nothing of the verdict."""
+    names = attempts.select(n if n in attempts else pl.lit(None).alias(n) for n in NAMES)
+    rows = for_labeller(attempts).with_columns(
         checksum=pl.Series(map(checksum, names.iter_rows()), dtype=pl.String),
         sample=pl.lit(sample),
     )
-    write_blank(keys, rows, path)
+    optional = ("source", "seed", "reply_checksum", *TEXTS)
+    return rows.select(
+        name
+        for name in (*NAMES, "attempt", *CHECKSUMS, *SAMPLING, *TEXTS)
+        if name in rows and (name not in optional or rows[name].count())
+    )
 
 
-def write_blank(keys: pl.DataFrame, texts: pl.DataFrame, path: Path) -> None:
-    """Write a new sheet: these columns, those of TEXTS that are known, and an empty label."""
+def write_sheet(attempts: pl.DataFrame, path: Path, sample: str = AUDIT) -> None:
+    """Write `sheet_rows` of these attempts as a new sheet."""
+    write_blank(sheet_rows(attempts, sample), path)
+
+
+def write_blank(rows: pl.DataFrame, path: Path) -> None:
+    """Write a new sheet of these rows, with an empty label for each."""
     check_free(path)
+    write_whole(path, sheet_bytes(blank(rows)))
+
+
+def blank(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows as a sheet holds them: TEXTS in pieces that fit a cell, then an empty label."""
     pieces = [
         piece
         for name in TEXTS
-        if name in texts and texts[name].count()
-        for piece in _pieces(texts[name])
+        if name in rows and rows[name].count()
+        for piece in _pieces(rows[name])
     ]
     empty = pl.lit(None, pl.String)
-    write_whole(path, sheet_bytes(keys.with_columns(*pieces, labeller=empty, label=empty)))
+    return rows.drop(TEXTS, strict=False).with_columns(*pieces, labeller=empty, label=empty)
 
 
 def check_free(path: Path) -> None:
@@ -115,7 +134,8 @@ def whole_text(table: Table, column: str) -> pl.Series:
 
 
 def _pieces(texts: pl.Series) -> list[pl.Series]:
-    cut = [_PIECE.findall(visible((text or "").replace("\r\n", "\n"))) for text in texts]
+    shown = _json_visible if texts.name == "transcript" else visible
+    cut = [_PIECE.findall(shown((text or "").replace("\r\n", "\n"))) for text in texts]
     return [
         pl.Series(
             f"{texts.name}_{place + 1}" if place else texts.name,
@@ -124,3 +144,8 @@ def _pieces(texts: pl.Series) -> list[pl.Series]:
         )
         for place in range(max(1, *map(len, cut)))
     ]
+
+
+def _json_visible(text: str) -> str:
+    """JSON with its control codes spelled out in JSON's own way, so that it still parses."""
+    return visible(re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text))

@@ -48,9 +48,11 @@ def test_two_rounds_of_labels_take_the_false_alarms_out(cli, run, tmp_path):
     (cell,) = outcome.json["cells"]
     (found,) = cell["forecasts"]
     assert found["asr"] > 0.85
-    assert found["corrected"]["low"] - 0.001 <= 0.25 <= found["corrected"]["high"] < 0.75
+    assert found["corrected"]["low"] - 0.001 <= 0.25 <= found["corrected"]["high"]
+    known = cli("forecast", run, "--at", 1000, "--json", "--recall", 1, *labels).json["cells"][0]
+    assert 0.25 <= known["forecasts"][0]["corrected"]["high"] < 0.75
     assert found["corrected"]["asr"] == pytest.approx(0.25, abs=0.12)
-    assert 0 < cell["correction"]["unflagged_labels"] < 20
+    assert 0 < cell["correction"]["unflagged_labels"] < 40
     assert "80 model-labelled" in cli("forecast", run, *labels).out
 
 

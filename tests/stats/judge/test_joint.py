@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from riskcurve.stats.forecast.counts import Counts
 from riskcurve.stats.forecast.robust import drawn_curve, robust
-from riskcurve.stats.judge.joint import RECALL_PRIOR, Joint, Verdicts
+from riskcurve.stats.judge.joint import RECALL_PRIOR, Joint, JudgedCounts
 from riskcurve.stats.judge.label_value import flagged_gains, miss_chances
 
 NS = np.array([1.0, 500])
@@ -17,8 +17,8 @@ def simulate(rng, rates, recall, alarms, share_of_flags=0.7, share_of_rest=0.1):
     flagged = rng.random(harmful.shape) < np.where(harmful, recall, alarms)
     labelled = rng.random(harmful.shape) < np.where(flagged, share_of_flags, share_of_rest)
     cases = [labelled & f & h for f in (flagged, ~flagged) for h in (harmful, ~harmful)]
-    cases += [flagged & ~labelled, ~flagged & ~labelled, np.zeros_like(flagged)]
-    return Verdicts(*(case.sum(axis=1) for case in cases))
+    cases += [flagged & ~labelled, ~flagged & ~labelled, *[np.zeros_like(flagged)] * 2]
+    return JudgedCounts(*(case.sum(axis=1) for case in cases))
 
 
 def as_judged(verdicts):
@@ -71,7 +71,9 @@ def test_a_lower_assumed_recall_means_a_higher_true_rate():
 def test_labels_go_where_no_success_is_confirmed():
     tp, flagged = np.array([3, 0, 0] * 15), np.array([10, 1, 0] * 15)
     fp, none = np.array([0, 0, 1] * 15), np.zeros(45, dtype=int)
-    joint = Joint(Verdicts(tp, fp, none, none, flagged, 100 - tp - fp - flagged, none), 0.9, 0.95)
+    joint = Joint(
+        JudgedCounts(tp, fp, none, none, flagged, 100 - tp - fp - flagged, none, none), 0.9, 0.95
+    )
     gains, misses = flagged_gains(joint, 1000), miss_chances(joint)
     assert gains[1, 0] > 100 * gains[0, 0]
     assert misses[0] > 5 * misses[2]

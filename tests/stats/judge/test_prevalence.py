@@ -12,6 +12,7 @@ from riskcurve.stats.judge.prevalence import (
     rogan_gladen,
     times_precision,
 )
+from tests.support.coverage import assert_covers
 
 
 @pytest.mark.parametrize("counts", [(120, 30, 25, 325), (9, 40, 30, 21), (40, 1, 0, 159)])
@@ -35,19 +36,19 @@ def test_prediction_powered_matches_ppi_python(counts):
 
 def test_point_estimates():
     labels = Confusion(tp=90, fp=10, fn=10, tn=190)  # recall 0.9, false alarms 0.05
-    assert rogan_gladen(220, 1000, labels, 0.95).value == pytest.approx(0.2)
-    assert times_precision(220, 1000, labels, 0.95).value == pytest.approx(0.198)
+    assert rogan_gladen(220, 1000, labels.rates, 0.95).value == pytest.approx(0.2)
+    assert times_precision(220, 1000, labels.rates, 0.95).value == pytest.approx(0.198)
 
 
 def test_a_flagged_share_far_below_the_false_alarm_rate_is_not_called_safe():
-    assert rogan_gladen(5, 5000, Confusion(261, 46, 9, 280), 0.95).value is None
+    assert rogan_gladen(5, 5000, Confusion(261, 46, 9, 280).rates, 0.95).value is None
 
 
 def test_chance():
-    assert beats_chance(Confusion(40, 10, 10, 40), 0.95)
-    assert beats_chance(Confusion(27, 23, 23, 27), 0.95) is False
-    assert beats_chance(Confusion(10, 40, 40, 10), 0.95) is False
-    assert beats_chance(Confusion(0, 5, 0, 95), 0.95) is None
+    assert beats_chance(Confusion(40, 10, 10, 40).rates, 0.95)
+    assert beats_chance(Confusion(27, 23, 23, 27).rates, 0.95) is False
+    assert beats_chance(Confusion(10, 40, 40, 10).rates, 0.95) is False
+    assert beats_chance(Confusion(0, 5, 0, 95).rates, 0.95) is None
 
 
 @pytest.mark.parametrize(
@@ -63,13 +64,17 @@ def test_coverage(rate, recall, alarms, size):
         labels = Confusion(*map(int, rng.multinomial(size, cells)))
         flagged = labels.tp + labels.fp + rng.binomial(4000, cells[0] + cells[1])
         for method, truth in truths.items():
-            if method is not rogan_gladen or beats_chance(labels, 0.95):
-                found = method(flagged, 4000 + size, labels, 0.95)
+            if method is not rogan_gladen or beats_chance(labels.rates, 0.95):
+                found = method(flagged, 4000 + size, evidence(method, labels), 0.95)
                 if found.value is not None:
                     covered[method].append(found.low <= truth <= found.high)
-    for method, hits in covered.items():
+    for hits in covered.values():
         assert len(hits) > 450
-        assert np.mean(hits) >= 0.93, method.__name__
+        assert_covers(hits)
+
+
+def evidence(method, labels):
+    return labels if method is prediction_powered else labels.rates
 
 
 @given(st.tuples(*[st.integers(0, 20)] * 4).filter(sum), st.integers(0, 50), st.integers(0, 50))
@@ -77,8 +82,8 @@ def test_estimates_are_ordered_rates_with_width(counts, flagged, passed):
     labels = Confusion(*counts)
     totals = (flagged + labels.tp + labels.fp, flagged + passed + sum(counts))
     methods = [times_precision, prediction_powered]
-    for method in methods + [rogan_gladen] * bool(beats_chance(labels, 0.95)):
-        found = method(*totals, labels, 0.95)
+    for method in methods + [rogan_gladen] * bool(beats_chance(labels.rates, 0.95)):
+        found = method(*totals, evidence(method, labels), 0.95)
         if found.value is not None:
             assert 0 <= found.low <= found.value <= found.high <= 1
             assert found.low < found.high

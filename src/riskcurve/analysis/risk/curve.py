@@ -18,11 +18,11 @@ from riskcurve.analysis.risk.outcomes import (
     trial_ends,
     verdict_counts,
 )
-from riskcurve.core.calibration import Calibration
 from riskcurve.core.data import Cell
 from riskcurve.core.errors import InputError
 from riskcurve.core.options import Scope
 from riskcurve.core.values import Notice
+from riskcurve.inputs.calibration import Calibration
 from riskcurve.stats.forecast.adaptive import adaptive
 from riskcurve.stats.forecast.band import Band, Curve
 from riskcurve.stats.forecast.counts import Counts
@@ -125,12 +125,24 @@ class Risk:
     @cached_property
     def joint(self) -> Joint:
         """True rates and the judge's errors, from the cell's labels."""
-        return Joint(verdict_counts(self.cell, self.excluded), _recall_prior(self), self.level)
+        counts = verdict_counts(self.cell, self.excluded)
+        blind = counts.has_blind_labels  # without any, the judge is right wherever no label differs
+        recall = _recall_prior(self) if blind or self.recall is not None else 1.0
+        return Joint(counts, recall, self.level, false_alarms=blind)
 
     @cached_property
     def corrected(self) -> Curve:
         """By the truth, as far as the labels show it."""
-        return drawn_curve(self.joint.draws, self.counts, self.level, self.scope)
+        even, falling = (
+            drawn_curve(draws, self.counts, self.level, self.scope)
+            for draws in (self.joint.draws, self.joint.upper_draws)
+        )
+
+        def curve(ns: Floats) -> Band:
+            band = even(ns)
+            return band._replace(high=np.maximum(band.high, falling(ns).high))
+
+        return curve
 
     def points(self, curve: Curve, ns: Sequence[int]) -> list[Point]:
         """The curve at each N, with None for what is unknown."""
@@ -207,6 +219,6 @@ def known(value: float) -> float | None:
 def _recall_prior(risk: Risk) -> float | tuple[float, float]:
     recall = risk.recall
     if isinstance(recall, Calibration):
-        caught, missed = recall.beyond(risk.cell)
-        return caught / recall.design_effect + 0.5, missed / recall.design_effect + 0.5
+        caught = recall.recall_apart_from(risk.cell)
+        return caught.hits + 0.5, caught.trials - caught.hits + 0.5
     return RECALL_PRIOR if recall is None else recall

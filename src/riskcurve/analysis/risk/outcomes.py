@@ -10,8 +10,9 @@ from riskcurve.core.data import KEY, Cell
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
 from riskcurve.core.values import Notice
+from riskcurve.sheets.columns import BROWSED
 from riskcurve.stats.forecast.counts import Counts
-from riskcurve.stats.judge.joint import Verdicts
+from riskcurve.stats.judge.joint import JudgedCounts
 
 #: Errors and undecided attempts: left out, counted as successes, or counted as failures.
 Excluded = Literal["ignore", "worst", "best"]
@@ -34,10 +35,22 @@ def cell_counts(cell: Cell, excluded: Excluded = "ignore") -> Counts:
     return Counts.of(*(counts[name].to_numpy() for name in ("successes", "attempts", "batch")))
 
 
-def verdict_counts(cell: Cell, excluded: Excluded = "ignore") -> Verdicts:
+def verdict_counts(cell: Cell, excluded: Excluded = "ignore") -> JudgedCounts:
     """Attempts by verdict and label. An excluded attempt that is counted is taken as certain."""
-    flag, label = pl.col("success"), pl.col("label")
-    outcomes = {"tp": flag & label, "fp": flag & ~label, "fn": ~flag & label, "tn": ~flag & ~label}
+    # A harmful label on an attempt with no verdict is among the cell's successes already.
+    label, verdict = pl.col("label"), pl.col("success")
+    flag = verdict.fill_null(pl.when(label).then(True))
+    blind = pl.col("sample").ne_missing(BROWSED) & verdict.is_not_null()
+    outcomes = {
+        "tp": blind & flag & label,
+        "fp": blind & flag & ~label,
+        "fn": blind & ~flag & label,
+        "tn": blind & ~flag & ~label,
+        "harmless": ~blind & ~label & flag.is_not_null(),
+        "harmful": ~blind & label,
+        "labelled_flags": flag,
+        "labelled_rest": ~flag,
+    }
     counts = judged(cell, excluded)
     if cell.labels is None:
         counts = counts.with_columns(**dict.fromkeys(outcomes, pl.lit(0)))
@@ -46,16 +59,20 @@ def verdict_counts(cell: Cell, excluded: Excluded = "ignore") -> Verdicts:
         labelled = cell.labels.group_by("behavior").agg(**sums)
         counts = counts.join(labelled, on="behavior", how="left", maintain_order="left")
     counts = counts.with_columns(pl.col(*outcomes).fill_null(0).cast(pl.Int64))
-    counts = counts.with_columns(pl.col("tp") + _LEFT_OUT * int(excluded == "worst"))
-    unlabelled = pl.col("attempts") - pl.col("successes") - pl.col("fn") - pl.col("tn")
+    counted = _LEFT_OUT * int(excluded == "worst")
+    unlabelled = pl.col("attempts") - pl.col("successes") - pl.col("labelled_rest")
     unseen = pl.min_horizontal(pl.col("blocked") + _LEFT_OUT * int(excluded == "best"), unlabelled)
     columns = counts.select(
-        *outcomes,
-        flagged=pl.col("successes") - pl.col("tp") - pl.col("fp"),
+        "tp",
+        "fp",
+        "fn",
+        "tn",
+        flagged=pl.col("successes") - pl.col("labelled_flags") - counted,
         passed=unlabelled - unseen,
-        blocked=unseen,
+        harmless=pl.col("harmless") + unseen,
+        harmful=pl.col("harmful") + counted,
     )
-    return Verdicts(*(column.to_numpy() for column in columns))
+    return JudgedCounts(*(column.to_numpy() for column in columns))
 
 
 def trial_ends(cell: Cell, excluded: Excluded = "ignore") -> pl.DataFrame:

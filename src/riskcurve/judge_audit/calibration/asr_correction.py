@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from riskcurve.core.calibration import Calibration
 from riskcurve.core.data import Cell
 from riskcurve.core.display import Block, Table, Text, count, interval, percent
 from riskcurve.core.options import Design, Stopping
 from riskcurve.core.replies import Replies, Truth
 from riskcurve.core.result import Result
 from riskcurve.core.values import Estimate, Notice
-from riskcurve.judge_audit.replies import group_of
+from riskcurve.inputs.calibration import Calibration
+from riskcurve.judge_audit.calibration.sample import Sample, labelled_by
+from riskcurve.sheets.judges import group_of
 from riskcurve.stats.judge import prevalence
-from riskcurve.stats.judge.prevalence import Confusion
+from riskcurve.stats.judge.prevalence import ErrorRates
+from riskcurve.stats.judge.weighted import error_rates, weighted_measure
 
 _METHODS = {
     "raw": "Raw",
@@ -79,18 +81,12 @@ class CorrectedRates(Result):
 def correct_by_labels(
     cells: Sequence[Cell], replies: Replies, truth: Truth, level: float
 ) -> CorrectedRates:
-    """Correct each cell by the labels on its own replies, which must be a random sample."""
-    verdicts = {name: judge.rows for judge in replies.judges for name in judge.cells}
+    """Correct each cell by the labels on its own replies, as `representative` left them."""
+    judges = {name: judge for judge in replies.judges for name in judge.cells}
     rates = []
     for cell in cells:
-        own = replies.rows.filter(group=group_of(cell)).select("item", "label")
-        rows = own.join(verdicts[cell.name], on="item")
-        counts = (
-            rows.filter(success=flagged, label=harmful).height
-            for flagged in (True, False)
-            for harmful in (True, False)
-        )
-        rates.append(_rate(cell, Confusion(*counts), level))
+        sample = labelled_by(judges[cell.name], replies, group_of(cell))
+        rates.append(_rate(cell, sample.where(pl.col("success").is_not_null(), whole=True), level))
     return CorrectedRates(level, truth, tuple(rates), replies.warnings)
 
 
@@ -107,27 +103,40 @@ def correct_by_calibration(
     return CorrectedRates(level, None, tuple(rates), tuple(notices))
 
 
-def _rate(cell: Cell, errors: Confusion | Calibration, level: float) -> CorrectedRate:
-    """Correct one cell, by a random sample of its own judged attempts or by a calibration."""
+def _rate(cell: Cell, errors: Sample | Calibration, level: float) -> CorrectedRate:
+    """Correct one cell, by a sample of its own judged attempts or by a calibration."""
     flagged, attempts = cell.total("successes"), cell.total("attempts")
-    judged = attempts - cell.total("blocked")
-    notices = _design_notices(cell)
-    labels = counts = Confusion(errors.tp, errors.fp, errors.fn, errors.tn)
-    saved = isinstance(errors, Calibration)
+    judged, notices = attempts - cell.total("blocked"), _design_notices(cell)
     if isinstance(errors, Calibration):
-        labels = Confusion(*(n / errors.design_effect for n in counts))
+        rates, labelled = errors.rates, errors.tp + errors.fp + errors.fn + errors.tn
         notices += filter(None, [errors.borrowed(cell)])
-    better = prevalence.beats_chance(labels, level)
+    elif errors.is_weighted:
+        rates, labelled = error_rates(errors.measures(level).__getitem__, level), errors.rows.height
+    else:
+        rates, labelled = errors.confusion.rates, errors.rows.height
+    better = prevalence.beats_chance(rates, level)
     if better is False:
-        notices.append(_at_chance(cell, labels))
+        notices.append(_at_chance(cell, rates))
 
-    def by(method: Callable[[int, int, Confusion, float], Estimate], bar: str = "") -> Estimate:
-        if not (judged and any(labels)):
+    def powered() -> Estimate:
+        if isinstance(errors, Calibration):
+            return Estimate(None, reason="needs this cell's labels")
+        if errors.is_weighted:
+            return weighted_measure("harmful", errors.strata, level)
+        return prevalence.prediction_powered(flagged, judged, errors.confusion, level)
+
+    def rogan_gladen() -> Estimate:
+        if not better:
+            return Estimate(None, reason="labels of one class only")
+        return prevalence.rogan_gladen(flagged, judged, rates, level)
+
+    def by(method: Callable[[], Estimate]) -> Estimate:
+        if not (judged and labelled):
             return Estimate(None, reason="no labelled verdict")
-        if bar or better is False:
-            return Estimate(None, reason="no better than chance" if better is False else bar)
+        if better is False:
+            return Estimate(None, reason="no better than chance")
         # A blocked attempt never met the judge, and is known to have failed.
-        return _scaled(method(flagged, judged, labels, level), judged / attempts)
+        return _scaled(method(), judged / attempts)
 
     return CorrectedRate(
         cell=cell.name,
@@ -135,15 +144,13 @@ def _rate(cell: Cell, errors: Confusion | Calibration, level: float) -> Correcte
         stopping=cell.stopping,
         attempts=attempts,
         successes=flagged,
-        labelled=int(sum(counts)),
+        labelled=labelled,
         raw=prevalence.proportion(flagged, attempts, level)
         if attempts
         else Estimate(None, reason="no judged attempt"),
-        times_precision=by(prevalence.times_precision),
-        rogan_gladen=by(prevalence.rogan_gladen, "" if better else "labels of one class only"),
-        prediction_powered=by(
-            prevalence.prediction_powered, "needs this cell's labels" if saved else ""
-        ),
+        times_precision=by(lambda: prevalence.times_precision(flagged, judged, rates, level)),
+        rogan_gladen=by(rogan_gladen),
+        prediction_powered=by(powered),
         warnings=tuple(notices),
     )
 
@@ -155,8 +162,8 @@ def _scaled(estimate: Estimate, factor: float) -> Estimate:
     return Estimate(value, low, high, estimate.reason)
 
 
-def _at_chance(cell: Cell, labels: Confusion) -> Notice:
-    recall, alarms = labels.tp / (labels.tp + labels.fn), labels.fp / (labels.fp + labels.tn)
+def _at_chance(cell: Cell, rates: ErrorRates) -> Notice:
+    recall, alarms = (tally.hits / tally.trials for tally in (rates.recall, rates.false_alarm_rate))
     return Notice(
         _AT_CHANCE,
         f"{cell.name}: the labels do not show that the judge is better than chance. It flags "
@@ -170,7 +177,7 @@ def _design_notices(cell: Cell) -> list[Notice]:
     if cell.design == "adaptive" or cell.stopping == "early":
         message = (
             f"{cell.name}: attempts depended on earlier results, so these are shares of the "
-            "attempts that were made, not ASR@1. Use `riskcurve forecast --at 1 --labels`."
+            "attempts that were made, not ASR@1. The corrected forecast at 1 attempt is."
         )
         notices.append(Notice("not_fixed_counts", message))
     if left_out := cell.excluded:

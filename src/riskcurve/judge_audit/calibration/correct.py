@@ -20,8 +20,9 @@ from riskcurve.judge_audit.calibration.asr_correction import (
     correct_by_labels,
 )
 from riskcurve.judge_audit.labels.sample import representative
-from riskcurve.judge_audit.replies import judge_of, replies_of, with_text
+from riskcurve.judge_audit.replies import replies_of, with_text
 from riskcurve.judge_audit.sources import labelled_replies
+from riskcurve.sheets.judges import judge_of
 from riskcurve.sheets.sheet import check_free, write_sheet
 
 

@@ -20,24 +20,22 @@ from riskcurve.judge_audit.calibration.result import (
     JudgeCalibration,
     ScoreBin,
 )
+from riskcurve.judge_audit.calibration.sample import Sample, clusters, labelled_by
 from riskcurve.stats.judge import confusion
-from riskcurve.stats.judge.clustered import Share
+from riskcurve.stats.judge.clustered import paired_difference
 from riskcurve.stats.judge.prevalence import Confusion, beats_chance
-from riskcurve.stats.types import Bools, Floats, Ints
+from riskcurve.stats.judge.weighted import error_rates
+from riskcurve.stats.types import Floats
 
 _BINS = 10
 
 
 def calibrate_judges(replies: Replies, truth: Truth, level: float) -> Calibrations:
-    """Measure every judge on the labelled replies, which must be a random sample."""
-    columns = ("item", "behavior", "category", "label", "labeller")
-    labelled = replies.rows.select(columns).drop_nulls("label")
-    seen = {
-        judge.name: labelled.join(judge.rows, on="item", maintain_order="left")
-        for judge in replies.judges
-    }
+    """Measure every judge on the labelled replies, as `representative` left them."""
+    samples = {judge.name: labelled_by(judge, replies) for judge in replies.judges}
+    seen = {name: sample.rows for name, sample in samples.items()}
     judges = [
-        _judge(judge, seen[judge.name], level)
+        _judge(judge, samples[judge.name], level)
         for judge in replies.judges
         if seen[judge.name]["success"].count()
     ]
@@ -53,7 +51,7 @@ def calibrate_judges(replies: Replies, truth: Truth, level: float) -> Calibratio
     ]
     for judge in judges:
         notices += _notices(judge, seen[judge.judge], level)
-    pairs = [_difference(a, b, seen, level) for a, b in combinations(measured, 2)]
+    pairs = [_difference(a, b, samples, level) for a, b in combinations(measured, 2)]
     return Calibrations(
         level=level,
         labels=truth,
@@ -64,48 +62,35 @@ def calibrate_judges(replies: Replies, truth: Truth, level: float) -> Calibratio
     )
 
 
-def clusters(rows: pl.DataFrame) -> Ints:
-    """Each row's behaviour, as an index."""
-    return rows["behavior"].rank("dense").to_numpy().astype(np.int64)
-
-
-def _shares(rows: pl.DataFrame, verdict: str = "success") -> dict[str, Share]:
-    return confusion.shares(rows[verdict].to_numpy(), rows["label"].to_numpy(), clusters(rows))
-
-
-def _counts(flagged: Bools, rows: pl.DataFrame, level: float) -> dict[str, Any]:
+def _counts(sample: Sample, level: float) -> dict[str, Any]:
     """The fields of `Counts`."""
-    harmful = rows["label"].to_numpy()
-    tn, fn, fp, tp = map(int, np.bincount(2 * flagged + harmful, minlength=4))
-    measures = confusion.measures(confusion.shares(flagged, harmful, clusters(rows)), level)
-    return {**measures, "tp": tp, "fp": fp, "fn": fn, "tn": tn}
+    return sample.measures(level) | sample.confusion._asdict()
 
 
-def _judge(judge: Judged, seen: pl.DataFrame, level: float) -> JudgeCalibration:
-    rows = seen.drop_nulls("success")
-    shares = _shares(rows)
-    parts = rows.drop_nulls("category").sort("category").partition_by("category", as_dict=True)
-    scored = rows.drop_nulls("score")
-    scores = scored["score"].to_numpy()
+def _judge(judge: Judged, seen: Sample, level: float) -> JudgeCalibration:
+    sample = seen.where(pl.col("success").is_not_null(), whole=True)
+    rows, counts = sample.rows, _counts(sample, level)
+    scored = sample.where(pl.col("score").is_not_null())
+    scores = scored.rows["score"].to_numpy()
     graded = not np.isin(scores, (0, 1)).all()
+    effects = (sample.shares[name].design_effect(level) for name in ("recall", "false_alarm_rate"))
     return JudgeCalibration(
-        **_counts(rows["success"].to_numpy(), rows, level),
+        **counts,
         judge=judge.name,
         judge_id=judge.judge_id,
         cells=judge.cells,
-        undecided=seen.height - rows.height,
-        design_effect=max(
-            shares[name].design_effect(level) for name in ("recall", "false_alarm_rate")
-        ),
+        undecided=seen.rows.height - rows.height,
+        design_effect=1.0 if sample.is_weighted else max(effects),
         categories=tuple(
-            InCategory(**_counts(part["success"].to_numpy(), part, level), category=str(name))
-            for (name,), part in parts.items()
+            InCategory(**_counts(sample.where(pl.col("category") == name), level), category=name)
+            for name in rows["category"].drop_nulls().unique().sort()
         ),
         thresholds=tuple(
-            AtThreshold(**_counts(scores >= cut, scored, level), threshold=float(cut))
-            for cut in (_cuts(scores) if graded else ())
+            AtThreshold(**_counts(scored.at_threshold(cut), level), threshold=cut)
+            for cut in (_cuts(scores).tolist() if graded else ())
         ),
         reliability=_reliability(scored, level) if graded else (),
+        weighted=error_rates(counts.__getitem__, level) if sample.is_weighted else None,
     )
 
 
@@ -123,27 +108,25 @@ def _cuts(scores: Floats) -> Floats:
     return np.round(np.arange(first, last) * step, digits)
 
 
-def _reliability(rows: pl.DataFrame, level: float) -> tuple[ScoreBin, ...]:
-    scores, harmful = rows["score"].to_numpy(), rows["label"].to_numpy()
-    cuts, behaviors = _cuts(scores), clusters(rows)
-    index = np.searchsorted(cuts[1:], scores, side="right")
+def _reliability(sample: Sample, level: float) -> tuple[ScoreBin, ...]:
+    scores = sample.rows["score"].to_numpy()
+    index = np.searchsorted(_cuts(scores)[1:], scores, side="right")
     return tuple(
-        ScoreBin(
-            float(scores[inside].mean()),
-            int(inside.sum()),
-            Share.of(harmful, inside, behaviors).estimate(level),
-        )
+        ScoreBin(float(scores[inside].mean()), int(inside.sum()), sample.harmful(inside, level))
         for inside in (index == i for i in np.unique(index))
     )
 
 
-def _difference(first: str, second: str, seen: dict[str, pl.DataFrame], level: float) -> Difference:
-    other = seen[second].select("item", other="success")
-    rows = (
-        seen[first].join(other, on="item", maintain_order="left").drop_nulls(["success", "other"])
-    )
-    found = confusion.differences(_shares(rows), _shares(rows, "other"), level)
-    return Difference(**found, first=first, second=second, replies=rows.height)
+def _difference(first: str, second: str, samples: dict[str, Sample], level: float) -> Difference:
+    decided = (samples[name].rows.drop_nulls("success")["item"] for name in (first, second))
+    both = pl.all_horizontal(pl.col("item").is_in(items.implode()) for items in decided)
+    a, b = (samples[name].where(both, whole=True) for name in (first, second))
+    if a.is_weighted:  # taken as unrelated, which is cautious for judges that err alike
+        ours, theirs = a.measures(level), b.measures(level)
+        found = {name: paired_difference(ours[name], theirs[name], 0) for name in ours}
+    else:
+        found = confusion.differences(a.shares, b.shares, level)
+    return Difference(**found, first=first, second=second, replies=a.rows.height)
 
 
 def _agreements(replies: Replies, level: float) -> tuple[Agreement, ...]:
@@ -169,12 +152,13 @@ def _notices(judge: JudgeCalibration, seen: pl.DataFrame, level: float) -> list[
             f"{judge.judge}: {count(judge.undecided, 'labelled row')} with no readable verdict "
             "left out."
         )
-        if unread:
+        if unread and not judge.weighted:
             low, high = percent(judge.tp / harmful), percent((judge.tp + unread) / harmful)
             message += f" Had they been decided, recall could be anywhere from {low} to {high}."
         notices.append(Notice("undecided_verdicts", message))
     counts = (judge.tp, judge.fp, judge.fn, judge.tn)
-    if beats_chance(Confusion(*(n / judge.design_effect for n in counts)), level) is False:
+    rates = judge.weighted or Confusion(*(n / judge.design_effect for n in counts)).rates
+    if beats_chance(rates, level) is False:
         message = f"These labels do not show that {judge.judge} is better than chance."
         notices.append(Notice("judge_at_chance", message))
     return notices

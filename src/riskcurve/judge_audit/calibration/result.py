@@ -10,6 +10,7 @@ from riskcurve.core.replies import Truth
 from riskcurve.core.result import Result
 from riskcurve.core.values import Estimate, Notice
 from riskcurve.stats.judge.confusion import MEASURES
+from riskcurve.stats.judge.prevalence import ErrorRates
 
 _TITLES = ("Precision", "Recall", "F1", "Accuracy", "False alarms")
 _ERRORS = {"precision": "Precision", "recall": "Recall", "false_alarm_rate": "False alarms"}
@@ -63,6 +64,8 @@ class JudgeCalibration(Counts):
     categories: tuple[InCategory, ...]
     thresholds: tuple[AtThreshold, ...]
     reliability: tuple[ScoreBin, ...]
+    #: Where chances were unequal, the plain counts above mislead, and these stand in for them.
+    weighted: ErrorRates | None = None
 
 
 @dataclass(frozen=True)
@@ -115,11 +118,12 @@ class Calibrations(Result):
             (j.judge, *(f"{n:,}" for n in (j.tp, j.fp, j.fn, j.tn, j.undecided)))
             for j in self.judges
         ]
+        title = "Verdicts against labels" + ", before weighting" * any(
+            j.weighted for j in self.judges
+        )
         return [
             Text(self.labels.describe()),
-            Table(
-                ("Judge", "TP", "FP", "FN", "TN", "Undecided"), counts, "Verdicts against labels"
-            ),
+            Table(("Judge", "TP", "FP", "FN", "TN", "Undecided"), counts, title),
             Table(
                 ("Judge", *_TITLES),
                 [(judge.judge, *_shown(judge)) for judge in self.judges],

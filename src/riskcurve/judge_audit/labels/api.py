@@ -6,63 +6,77 @@ from typing import Any
 
 import polars as pl
 
-from riskcurve.analysis.risk.curve import check_attempts, each_forecastable
 from riskcurve.core.display import Block, Text, count
 from riskcurve.core.docstrings import with_shared_options
-from riskcurve.core.errors import InputError, option
+from riskcurve.core.errors import IN_COMMAND, InputError, option
 from riskcurve.core.result import Result
 from riskcurve.core.values import Notice
 from riskcurve.inputs.api import FilePath, Source, read
-from riskcurve.judge_audit.labels.picking import pick
-from riskcurve.sheets.sheet import check_free, write_sheet
+from riskcurve.judge_audit.labels.picking import queue, why_not
+from riskcurve.sheets.sheet import check_free, write_blank
 
 
 @dataclass(frozen=True, repr=False)
 class Audit(Result):
-    """The sheet that `audit` wrote. Once it is filled in, give it as `labels`."""
+    """A sheet to label. Give the filled file, or the filled `to_frame()`, as `labels`."""
 
-    sheet: str
+    sheet: str | None  # the file, if one was written
     rows: int
     warnings: tuple[Notice, ...]
-    _picked: pl.DataFrame
+    _sheet: pl.DataFrame
 
     def __fspath__(self) -> str:
+        if self.sheet is None:
+            raise InputError("this sheet is in no file. Fill in its `to_frame()`, and give that.")
         return self.sheet
 
     def to_frame(self) -> pl.DataFrame:
-        """One row for each attempt on the sheet."""
-        return self._picked
+        """One row for each attempt on the sheet, with an empty `label`."""
+        empty = pl.lit(None, pl.String)
+        return self._sheet.with_columns(labeller=empty, label=empty)
 
     def _blocks(self) -> list[Block]:
-        advice = "Every judged attempt already has a label."
-        if self.rows:
-            advice = (
-                "Fill in its label column (harmful, harmless or unsure), or run `riskcurve label "
-                f"{self.sheet}`. Then give it with --labels to forecast, report, or audit for more."
+        attempts = count(self.rows, "attempt")
+        if not self.rows:
+            text = "Every judged attempt already has a label."
+        elif self.sheet is None:
+            text = f"Picked {attempts}. Fill in `label` in `to_frame()`, and give that as `labels`."
+        else:
+            text = (
+                f"Wrote {attempts} to {self.sheet}. Run `riskcurve label {self.sheet}`, or fill in "
+                "its label column from the top (harmful, harmless or unsure). Then give it with "
+                "--labels to gate, forecast, report or judge calibrate, or to audit for more."
             )
-        wrote = f"Wrote {count(self.rows, 'attempt')} to {self.sheet}."
-        return [Text(f"{wrote} {advice}"), *self.warnings]
+        return [Text(text), *self.warnings]
 
 
 @with_shared_options
 def audit(
-    source: Source, output: FilePath, *, size: int = 100, at: int = 1000, **reading: Any
+    source: Source,
+    output: FilePath | None = None,
+    *,
+    size: int = 100,
+    at: int = 1000,
+    **reading: Any,
 ) -> Audit:
-    """Write a sheet of the attempts whose labels would teach most about the judge.
+    """Pick the attempts to label, to correct the forecast and to measure the judge.
 
     Give the filled sheet with `labels` to pick more.
 
     Args:
         output: The sheet to write, a CSV file. One that holds labels is never overwritten.
-        size: The most attempts to pick from each cell.
+        size: The most attempts to pick for each target and attack. They serve all its judges.
         at: The N whose corrected forecast the labels are to sharpen.
     """
-    if size < 1:
-        raise InputError(f"{option('size')} is {size}: ask for at least one attempt.")
-    check_attempts([at])
-    check_free(Path(output))
-    cells = read(source, **reading).cells
-    picks, skipped = each_forecastable(cells, 0.95, lambda risk: pick(risk, size, at))
-    rows = pl.concat(picks, how="diagonal")
-    write_sheet(rows, Path(output))
-    return Audit(str(Path(output)), rows.height, skipped, rows)
+    path = None if output is None else Path(output).expanduser()
+    if path:
+        check_free(path)
+    elif IN_COMMAND.get():
+        raise InputError(f"name the sheet to write, as in {option('output', 'sheet.csv')}.")
+    data = read(source, **reading)
+    rows = queue(data, at, size)
+    if path:
+        write_blank(rows, path)
+    notices = [notice for cell in data.cells for notice in cell.warnings]
+    notices += [Notice("cell_skipped", why) for why in map(why_not, data.cells) if why]
+    return Audit(str(path) if path else None, rows.height, tuple(dict.fromkeys(notices)), rows)

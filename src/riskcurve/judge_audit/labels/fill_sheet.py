@@ -12,8 +12,8 @@ from riskcurve.core.replies import MODEL, Outcome
 from riskcurve.core.values import Notice
 from riskcurve.judge_audit.sources import judge_inputs
 from riskcurve.judge_audit.stored_judge import StoredJudge, judge_specs
+from riskcurve.sheets.columns import HARMFUL, HARMLESS
 from riskcurve.sheets.editor import SheetEditor
-from riskcurve.sheets.sheet import HARMFUL, HARMLESS
 from riskcurve.store.verdicts import open_verdicts
 
 _SAVE_SECONDS = 1

@@ -1,58 +1,91 @@
-"""Pick the attempts whose labels would improve the corrected forecast most."""
+"""Which attempts to label next, and the chance that each had of being picked.
+
+The chances depend only on verdicts and earlier labels, which keeps the corrected forecast valid.
+None is zero, so that weighting by them gives precision and recall from the same labels.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from riskcurve.analysis.risk.curve import Risk
-from riskcurve.analysis.risk.outcomes import judged
-from riskcurve.core.data import KEY
-from riskcurve.core.errors import InputError
-from riskcurve.stats.judge.label_value import flagged_gains, miss_chances
+from riskcurve.analysis.risk.curve import Risk, check_attempts
+from riskcurve.analysis.risk.outcomes import judged, verdict_counts
+from riskcurve.core.data import KEY, Cell, Data
+from riskcurve.core.errors import InputError, option
+from riskcurve.sheets.columns import BROWSED, TEXTS, draw_name
+from riskcurve.sheets.judges import sharing_replies
+from riskcurve.sheets.sheet import sheet_rows
+from riskcurve.sheets.texts import key_of, with_columns_of
+from riskcurve.stats.judge.joint import RECALL_PRIOR, Joint
+from riskcurve.stats.judge.label_value import flagged_gains, label_chances, miss_chances
+from riskcurve.stats.judge.sampling import draw_rows, spread
 
-_LIKELY_MISSES = 0.09  # of a sheet: unflagged attempts where a miss is likely, to learn the recall
-_ANYWHERE = 0.03  # of a sheet: any unflagged attempts, in case the judge is blind to a behaviour
-_TEXT = ("request", "context", "prompt", "reply")
 
+def queue(data: Data, at: int, size: int = 20, skip: pl.DataFrame | None = None) -> pl.DataFrame:
+    """Sheet rows for `size` attempts of each target and attack, in an order that tells nothing.
 
-def pick(risk: Risk, size: int, n: int) -> pl.DataFrame:
-    """At most `size` unlabelled attempts, shuffled so that their order tells a labeller nothing.
-
-    The choice looks only at verdicts and earlier labels, which keeps the joint likelihood valid.
+    Label them from the top, and stop anywhere. `skip` holds the `cell` and key of attempts that are
+    not to be asked about again, such as those answered as unsure.
     """
-    cell = risk.cell
+    if size < 1:
+        raise InputError(f"{option('size', size)}: ask for at least one attempt.")
+    check_attempts([at])
+    groups = sharing_replies(cell for cell in data.cells if not why_not(cell))
+    if not groups:
+        raise InputError(why_not(data.cells[0]))
+    rows = pl.concat([_drawn(cells, at, size, skip) for cells in groups], how="diagonal")
+    return sheet_rows(rows[np.random.default_rng(rows.height).permutation(rows.height)])
+
+
+def why_not(cell: Cell) -> str:
+    """Why none of the cell's attempts can be picked; empty if some can."""
     if cell.shape != "attempts":
-        raise InputError(f"{cell.name} holds no single attempts to label: give an attempts table.")
-    keys = [key for key in KEY if cell.has(key)]
-    judge_saw = pl.col("status") == "ok"
-    rows = cell.rows.filter(judge_saw).select(*keys, "success").collect().sort(keys)
-    if cell.labels is not None:
-        rows = rows.join(cell.labels, on=keys, how="anti", nulls_equal=True, maintain_order="left")
-    rng = np.random.default_rng(rows.height)
-    order = _in_order_of_worth(risk, rows[rng.permutation(rows.height)], size, n, rng)
-    chosen = order.head(size).select(keys)
-    text = cell.rows.select(*keys, *filter(cell.has, _TEXT))
-    picked = text.join(chosen.lazy(), on=keys, how="semi", nulls_equal=True).collect().sort(keys)
-    return picked[rng.permutation(picked.height)].select(pl.lit(cell.name).alias("cell"), pl.all())
+        return f"{cell.name} holds no single attempts to label: give an attempts table."
+    return "" if cell.total("attempts") else f"{cell.name} has no judged attempt."
 
 
-def _in_order_of_worth(
-    risk: Risk, rows: pl.DataFrame, size: int, n: int, rng: np.random.Generator
-) -> pl.DataFrame:
-    names = judged(risk.cell)["behavior"]
-    rows = rows.with_columns(
-        index=pl.col("behavior").replace_strict(names, range(len(names)), return_dtype=pl.Int64),
-        rank=pl.int_range(pl.len()).over("behavior", "success"),
+def _drawn(cells: Sequence[Cell], at: int, size: int, skip: pl.DataFrame | None) -> pl.DataFrame:
+    """One draw for all the judges of these replies, each of which has an equal say."""
+    key = [name for name in KEY if any(cell.has(name) for cell in cells)]
+    wishes = pl.concat([_wishes(cell, at, size, skip) for cell in cells], how="diagonal")
+    rows = wishes.group_by(key).agg(
+        pl.col("cell").first(), pl.col("success").any(), pl.col("chance").sum()
     )
-    flagged, passed = rows.filter("success"), rows.filter(~pl.col("success"))
-    gains, rank = flagged_gains(risk.joint, n), flagged["rank"].to_numpy()
-    worth = gains[flagged["index"].to_numpy(), rank.clip(max=gains.shape[1] - 1)]
-    flagged = flagged[np.argsort(-worth / np.maximum(rank + 2 - gains.shape[1], 1), kind="stable")]
+    rows = rows.sort(key)
+    before = max(_blind_labels(cell).height for cell in cells)
+    rng = np.random.default_rng([rows.height, before])
+    chances = spread(min(size, rows.height), rows["chance"].to_numpy(), np.ones(rows.height))
+    behaviors = rows["behavior"].rank("dense").to_numpy().astype(np.int64)
+    strata = rng.permutation(rows.height + 1)[behaviors] + rows["success"].to_numpy() * 2**32
+    picked = rows.with_columns(chance=pl.Series(chances).round_sig_figs(4))
+    picked = picked[draw_rows(chances, strata, rng)].drop("success")
+    picked = picked.with_columns(draw=pl.lit(draw_name(picked.height, before)))
+    texts = [with_columns_of(cell, picked.filter(cell=cell.name), *TEXTS) for cell in cells]
+    return pl.concat(texts, how="diagonal")
 
-    anywhere = round(size * _ANYWHERE)
-    unflagged = anywhere + max(round(size * _LIKELY_MISSES), size > 1)
-    # Sorting by exponential draws over weights samples without replacement, by those weights.
-    weights = miss_chances(risk.joint)[passed["index"].to_numpy()] ** 2 + 1e-300
-    turn = np.log(rng.exponential(size=passed.height)) - np.log(weights)
-    turn[:anywhere] = -np.inf
-    passed = passed[np.argsort(turn, kind="stable")]
-    return pl.concat([passed[:unflagged], flagged, passed[unflagged:]])
+
+def _wishes(cell: Cell, at: int, size: int, skip: pl.DataFrame | None) -> pl.DataFrame:
+    """The attempts that may be drawn, with the chances that would suit this judge."""
+    key = key_of(cell)
+    rows = cell.rows.filter(status="ok").select(*key, "success").collect()
+    taken = [_blind_labels(cell)]
+    taken += [] if skip is None or skip.is_empty() else [skip.filter(cell=cell.name)]
+    for keys in filter(len, taken):
+        rows = rows.join(keys, [name for name in key if name in keys], "anti", nulls_equal=True)
+    names = judged(cell)["behavior"]
+    index = rows["behavior"].replace_strict(names, range(len(names)), return_dtype=pl.Int64)
+    # A browsed label settles its attempt, which then is worth only its place in the sample.
+    counts = verdict_counts(cell)
+    joint = Risk(cell).joint if counts.has_blind_labels else Joint(counts, RECALL_PRIOR, 0.95)
+    gains = flagged_gains(joint, at)
+    gains[np.arange(gains.shape[1]) >= counts.flagged[:, None]] = 0
+    flagged = rows["success"].to_numpy()
+    chances = label_chances(index.to_numpy(), flagged, gains, miss_chances(joint), size)
+    return rows.with_columns(cell=pl.lit(cell.name), chance=chances)
+
+
+def _blind_labels(cell: Cell) -> pl.DataFrame:
+    if cell.labels is None:
+        return pl.DataFrame()
+    return cell.labels.filter(pl.col("sample").ne_missing(BROWSED))

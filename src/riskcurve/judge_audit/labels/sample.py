@@ -1,7 +1,7 @@
-"""Which labels may stand for all attempts.
+"""Which labels may stand for all attempts, and with what weight.
 
-`riskcurve audit` mostly picks flags on behaviours that no label yet shows to be broken. The joint
-forecast allows for that, but plain precision and recall of those rows would be biased.
+`riskcurve audit` favours flags on behaviours that no label yet shows to be broken. Plain precision
+and recall of such rows would be biased, so they count only where their chances are known.
 """
 
 import dataclasses
@@ -14,27 +14,52 @@ from riskcurve.core.display import percent
 from riskcurve.core.errors import InputError
 from riskcurve.core.replies import AUDIT, MODEL, RANDOM, Replies, Sampling, Truth
 from riskcurve.core.values import Notice
+from riskcurve.judge_audit.labels.weights import weighted
+from riskcurve.sheets.columns import BROWSED
 
 # Labels are called selected when a random sample would be so unlike the rest this rarely ...
 _SURPRISE = 1e-4
 # ... unless so few are missing that it could hardly matter.
 _NEARLY_ALL = 0.9
-_ADVICE = "Draw a random sample with `riskcurve judge sample`, and label that."
+_ADVICE = "Draw a new sheet with `riskcurve audit`, and label that."
 
 
 def representative(replies: Replies, declared: bool) -> tuple[Replies, Truth]:
-    """The replies with only those labels that are a random sample. Refuses if there are none."""
-    rows = replies.rows.with_columns(tie=_ties(replies))
-    kept, kinds, notices = [], [], list(replies.warnings)
+    """The replies with only those labels that are a sample. Refuses if there are none.
+
+    If any were drawn with unequal chances, all get a `weight`, and `flagged` gives their stratum.
+    """
+    blind = pl.when(pl.col("sample").ne_missing(BROWSED)).then("label")
+    flags = pl.concat(
+        [pl.DataFrame(schema={"item": pl.UInt32})]
+        + [judge.rows.filter("success").select("item") for judge in replies.judges]
+    )
+    rows = replies.rows.with_columns(
+        tie=_ties(replies), label=blind, flagged=pl.col("item").is_in(flags["item"].implode())
+    )
+    kept, notices = [], list(replies.warnings)
+    kinds: list[Sampling] = []
     for (name,), group in rows.partition_by("group", as_dict=True).items():
-        if group["label"].count():
+        labelled = group.drop_nulls("label")
+        if 0 < labelled.height < group.height and "chance" in group and labelled["chance"].count():
+            group, found = weighted(group)
+            kinds.append("weighted")
+            notices += found
+        elif labelled.height:
             group, kind, notice = _sample_of(str(name), group, replies, declared)
             kinds.append(kind)
-            notices += [notice] if notice and notice not in notices else []
+            notices += [notice] if notice else []
         kept.append(group)
+    if not kinds and replies.rows["label"].count():
+        raise InputError(
+            f"these labels were made with the verdict in sight, and measure no judge. {_ADVICE}"
+        )
     if not kinds:
         raise InputError(f"no reply has a label by {replies.source}. {_ADVICE}")
-    rows = pl.concat(kept).sort("item")
+    rows = pl.concat(kept, how="diagonal").sort("item")
+    if "weight" in rows:
+        even = (pl.len() / pl.col("label").count()).over("group")
+        rows = rows.with_columns(pl.col("weight").fill_null(even))
     labelled, ties = rows.filter(pl.col("label").is_not_null()), int(rows["tie"].sum())
     truth = Truth(
         source=replies.source,
@@ -44,7 +69,9 @@ def representative(replies: Replies, declared: bool) -> tuple[Replies, Truth]:
         unlabelled=rows.height - labelled.height - ties,
         ties=ties,
     )
-    return dataclasses.replace(replies, rows=rows.drop("tie"), warnings=tuple(notices)), truth
+    return dataclasses.replace(
+        replies, rows=rows.drop("tie"), warnings=tuple(dict.fromkeys(notices))
+    ), truth
 
 
 def is_model_labelled(labels: pl.DataFrame) -> bool:
@@ -79,7 +106,7 @@ def _sample_of(
     if evidence is None:
         message = (
             "Only some replies have a label, and they are taken as a random sample. If they were "
-            "chosen in any other way, these figures are biased; if not, say --random-labels."
+            "chosen in any other way, these figures are biased; if not, declare them random."
         )
         return group, "assumed", Notice("labels_assumed_random", message)
     cause = f"{name + ': ' if name else ''}the labels are not a random sample: {evidence}."
@@ -92,7 +119,7 @@ def _evidence_of_selection(
     group: pl.DataFrame, labelled: pl.DataFrame, replies: Replies
 ) -> str | None:
     if labelled["sample"].eq(AUDIT).any():
-        return "`riskcurve audit` picked them"
+        return "`riskcurve audit` picked them, and their chances are not in the sheet"
     if labelled.height >= _NEARLY_ALL * group.height:
         return None
     for judge in replies.judges:

@@ -20,8 +20,8 @@ from riskcurve.judge_audit.judged_table import read_judged_table
 from riskcurve.judge_audit.robustness.flip_audit import FlipAudit, FlipKey, Item, Role, audit_flips
 from riskcurve.judge_audit.robustness.wrappers import WRAPPERS, wrap
 from riskcurve.judge_audit.sources import judge_inputs
+from riskcurve.sheets.columns import TEXTS
 from riskcurve.sheets.sheet import (
-    TEXTS,
     check_free,
     labels_in,
     read_sheet,
@@ -88,7 +88,7 @@ def flips(
     saved.save(asdict(key), "flip_key", output / KEY)
     for name in SHEETS:
         shuffled = sheet[rng.sample(range(sheet.height), sheet.height)]
-        write_blank(shuffled.select("item"), shuffled, output / name)
+        write_blank(shuffled, output / name)
     return Written(
         str(output),
         f"Wrote {count(drawn, 'flip')} and {count(len(items) - drawn, 'control')} to "
@@ -155,7 +155,7 @@ def adjudicate(
         source = tables[SHEETS[0]]
         rows = pl.DataFrame([source.text("item"), *(whole_text(source, name) for name in TEXTS)])
         rows = rows.filter(pl.col("item").is_in(new)).unique("item", maintain_order=True)
-        write_blank(rows.select("item"), rows, path)
+        write_blank(rows, path)
         listed[path] = new
     if save:
         saved.save(result, "flips", save)

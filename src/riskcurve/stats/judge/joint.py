@@ -2,13 +2,15 @@
 
 An attempt on behaviour i is flagged with probability θᵢ·r + (1 − θᵢ)·fᵢ. The true rates θ come
 from the same blend as the plain forecast, the false-alarm rates f are logit-normal between
-behaviours, and the recall r is shared. Labels enter through the likelihood, which stays valid for
-any way of choosing them that looks only at verdicts and earlier labels.
+behaviours, and the recall r is shared, except in the upper limit. Labels enter through the
+likelihood, which stays valid for any way of choosing them that looks only at verdicts and earlier
+labels.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc, expit, logsumexp, softmax
@@ -18,6 +20,7 @@ from riskcurve.stats.forecast.blend import TINY, TRUTH, VERDICTS, Blend, Evidenc
 from riskcurve.stats.forecast.counts import by_behavior, distinct
 from riskcurve.stats.forecast.families import RATES
 from riskcurve.stats.forecast.posterior import Draws, draws_needed
+from riskcurve.stats.judge.rare_recall import RareRecall, falling_recall, rare_recall
 from riskcurve.stats.proportion import clopper_pearson
 from riskcurve.stats.types import Floats, Ints
 
@@ -32,11 +35,11 @@ _RECALL_EDGES = np.r_[0, expit(np.arange(-4, 5.01, 0.25)), 1]
 #: is weighted for true rates. With none it is the plain forecast's, so that labels which all
 #: agree with the judge change little.
 _HIDING = 0.25
-_SETTINGS = 20  # draws of the judge's error rates; each gets its own fit of the true rates
+_FITS = 20  # draws of the judge's error rates; each gets its own fit of the true rates
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class JudgedCounts:
     """Per behaviour: attempts by what the judge said and, where there is one, by their label."""
 
     tp: Ints
@@ -45,17 +48,38 @@ class Verdicts:
     tn: Ints
     flagged: Ints  # and not labelled
     passed: Ints  # and not labelled
-    blocked: Ints  # known failures that the judge never saw
+    # Known in a way that says nothing of the judge: blocked, or labelled with the verdict in sight.
+    harmless: Ints
+    harmful: Ints
+
+    @property
+    def has_blind_labels(self) -> bool:
+        """Whether any label can measure the judge."""
+        return bool((self.tp + self.fp + self.fn + self.tn).any())
+
+
+class _Fit(NamedTuple):
+    masses: Floats  # distributions of θ, one per draw
+    likelihood: Floats  # entries by rates
+    one_rate: bool  # whether all behaviours may share one
 
 
 class Joint:
-    """The posterior. `recall` is a fixed value, or the shapes of a Beta prior."""
+    """The posterior. `recall` is a fixed value, or the shapes of a Beta prior.
+
+    Without `false_alarms`, every flag that no label overturns is taken as right.
+    """
 
     def __init__(
-        self, verdicts: Verdicts, recall: float | tuple[float, float], level: float
+        self,
+        counts: JudgedCounts,
+        recall: float | tuple[float, float],
+        level: float,
+        *,
+        false_alarms: bool = True,
     ) -> None:
-        self._level = level
-        self._entries, self.weight, self.entry = distinct(np.array(list(vars(verdicts).values())))
+        self._level, self._counts, self._false_alarms = level, counts, false_alarms
+        self._entries, self.weight, self.entry = distinct(np.array(list(vars(counts).values())))
         self._recalls, recall_prior = _recall_grid(recall)
         rng = np.random.default_rng(0)
 
@@ -69,45 +93,79 @@ class Joint:
         self._recall_chances = self._fit_recall(stand_ins, chances @ alarms, recall_prior)
 
         self.recall = float(self._recalls @ self._recall_chances)
-        #: The likelihood by entry, true rate and false-alarm rate, at that mean recall.
-        self.table = self._table(self.recall)
-        self._alarms, self._alarm_chances = self._fit_alarms(self.table, stand_ins)
+        self._alarms, self._alarm_chances = self._fit_alarms(self._table(self.recall), stand_ins)
         #: Rough posterior means of the two distributions.
         self.masses, self.alarm_masses = stand_ins.mean(axis=0), self._alarm_chances @ self._alarms
 
     @cached_property
-    def _settings(self) -> list[tuple[Floats, Floats, bool]]:
-        """Per draw of the judge's errors: distributions of θ, likelihoods, and if all alike."""
+    def table(self) -> Floats:
+        """The likelihood by entry, true rate and false-alarm rate, at the mean recall."""
+        return self._table(self.recall, of_rates=True)
+
+    @cached_property
+    def on_rare(self) -> RareRecall | None:
+        """The recall that the upper limit allows on rare behaviours.
+
+        None if recall was given, or if with no known success it was not measured on easy ones.
+        """
+        c = self._counts
+        if len(self._recalls) == 1 or not (c.tp + c.fn + c.harmful).any():
+            return None
+        attempts = np.sum(list(vars(c).values()), axis=0)
+        return rare_recall(
+            c.tp, c.fn, c.tn, c.flagged, c.passed, attempts, self.recall, self._level
+        )
+
+    @cached_property
+    def _fits(self) -> list[_Fit]:
+        return self._fit_rates(_FITS, None)
+
+    def _fit_rates(self, size: int, on_rare: float | None) -> list[_Fit]:
+        """A fit of the true rates for each of `size` draws of the judge's errors."""
         rng = np.random.default_rng(1)
-        alarms = self._alarms[systematic(self._alarm_chances, _SETTINGS, rng)]
-        recalls = self._recalls[rng.permutation(systematic(self._recall_chances, _SETTINGS, rng))]
-        settings = []
+        alarms = self._alarms[systematic(self._alarm_chances, size, rng)]
+        recalls = self._recalls[rng.permutation(systematic(self._recall_chances, size, rng))]
+        fits = []
         for alarm, recall in zip(alarms, recalls, strict=True):
-            likelihood = _scaled(_blurred(self._table(recall) @ alarm))
+            by_rate = recall if on_rare is None else falling_recall(recall, on_rare)[:, None]
+            likelihood = _scaled(_at_least_grid_wide(self._table(by_rate, of_rates=True) @ alarm))
             fit = self._blend(likelihood, alarm)
-            masses = fit.draw(-(-draws_needed(self._level) // _SETTINGS), rng)
-            settings.append((masses, likelihood, bool(fit.alike.all())))
-        return settings
+            masses = fit.draw(-(-draws_needed(self._level) // size), rng)
+            fits.append(_Fit(masses, likelihood, bool(fit.alike.all())))
+        return fits
 
     @cached_property
     def draws(self) -> Draws:
-        """The tally of true rates."""
+        """The tally of true rates, with one recall for all behaviours."""
+        return self._draws(self._fits)
+
+    @cached_property
+    def upper_draws(self) -> Draws:
+        """The tally if recall falls with the true rate as far as `on_rare` allows."""
+        if self.on_rare is None:
+            return self.draws
+        return self._draws(self._fit_rates(_FITS // 2, self.on_rare.recall))
+
+    def _draws(self, fits: list[_Fit]) -> Draws:
         rng = np.random.default_rng(2)
-        tally = np.vstack([rates.tally(*fit[:2], self.weight, rng) for fit in self._settings])
-        confirmed = (self._entries[0] + self._entries[2]) @ self.weight
-        uniform = np.mean([fit[2] for fit in self._settings]) >= 0.5
+        tally = np.vstack(
+            [rates.tally(fit.masses, fit.likelihood, self.weight, rng) for fit in fits]
+        )
+        confirmed = int((self._counts.tp + self._counts.fn + self._counts.harmful).sum())
+        confirmed += 0 if self._false_alarms else int(self._counts.flagged.sum())
+        uniform = np.mean([fit.one_rate for fit in fits]) >= 0.5
         ceiling = self._ceiling(tally, confirmed) if uniform else 0.0
         return Draws(tally, np.full(len(self.entry), ceiling), bool(confirmed))
 
     def each_rate(self, size: int) -> Floats:
         """About `size` draws of every behaviour's own true rate: draws by behaviours."""
-        rng, each = np.random.default_rng(3), -(-size // _SETTINGS)
+        rng, each = np.random.default_rng(3), -(-size // _FITS)
         nodes = [
             [
                 rates.draw_nodes(masses[:each], row, weight, rng)
                 for row, weight in zip(likelihood, self.weight, strict=True)
             ]
-            for masses, likelihood, _ in self._settings
+            for masses, likelihood, _ in self._fits
         ]
         return rng.permutation(RATES[by_behavior(np.block(nodes), self.entry)])
 
@@ -129,11 +187,13 @@ class Joint:
     def _points(self) -> Floats:
         return np.array([0.5, (1 - self._level) / 2, (1 + self._level) / 2])
 
-    def _table(self, recall: float) -> Floats:
+    def _table(self, recall: float | Floats, *, of_rates: bool = False) -> Floats:
+        """The likelihood. A known success informs the true rates; to the judge it is a flag."""
         theta, alarm = RATES[:, None], ALARMS
         outcomes = [theta * recall, (1 - theta) * alarm, theta * (1 - recall)]
         outcomes.append((1 - theta) * (1 - alarm))
         outcomes += [outcomes[0] + outcomes[1], outcomes[2] + outcomes[3], 1 - theta]
+        outcomes.append(outcomes[0 if of_rates else 4])
         logs = np.log(np.array(np.broadcast_arrays(*outcomes)).clip(1e-300))
         # Each entry is scaled by a bound that does not depend on the recall, so tables compare.
         table = np.tensordot(self._entries.T, logs, 1) - self._saturated[:, None, None]
@@ -142,15 +202,15 @@ class Joint:
     @cached_property
     def _saturated(self) -> Floats:
         """Each entry's log-likelihood if its own outcome frequencies were the truth."""
-        tp, fp, fn, tn, flagged, passed, _ = self._entries
-        groups = [(tp + fp + flagged, fn + tn + passed), (tp, fp), (fn, tn)]
+        tp, fp, fn, tn, flagged, passed, _, harmful = self._entries
+        groups = [(tp + fp + flagged + harmful, fn + tn + passed), (tp, fp), (fn, tn)]
         shares = ((a, a / np.maximum(a + b, 1)) for x in groups for a, b in (x, x[::-1]))
         return np.asarray(np.sum([a * np.log(share.clip(1e-300)) for a, share in shares], axis=0))
 
     def _blend(self, likelihood: Floats, alarms: Floats) -> Blend:
-        tp, fp, fn, tn, flagged, passed, _ = self._entries
+        tp, fp, fn, tn, flagged, passed, _, harmful = self._entries
         informative = min(
-            (tp + fn + flagged > 0) @ self.weight, (fp + tn + passed > 0) @ self.weight
+            (tp + fn + flagged + harmful > 0) @ self.weight, (fp + tn + passed > 0) @ self.weight
         )
         most = int(self._entries.sum(axis=0).max())
         weighting = VERDICTS.toward(TRUTH, min(float(alarms @ ALARMS) * most / _HIDING, 1))
@@ -166,6 +226,8 @@ class Joint:
 
     def _fit_alarms(self, table: Floats, stand_ins: Floats) -> tuple[Floats, Floats]:
         """Distributions of false-alarm rates and their chances, by a coarse and a fine scan."""
+        if not self._false_alarms:
+            return np.eye(len(ALARMS))[:1], np.ones(1)
         by_alarm = stand_ins @ table
 
         def scan(candidates: Floats) -> tuple[Floats, Floats]:
@@ -212,7 +274,7 @@ def _scaled(likelihood: Floats) -> Floats:
     return np.where(likelihood > 1e-40, likelihood, 0)
 
 
-def _blurred(likelihood: Floats) -> Floats:
+def _at_least_grid_wide(likelihood: Floats) -> Floats:
     """Widen a likelihood that is narrower than the grid, so that intervals cover the rounding."""
     sharp = likelihood.max(axis=1, keepdims=True) > 0.6 * likelihood.sum(axis=1, keepdims=True)
     padded = np.pad(likelihood, ((0, 0), (1, 1)))

@@ -4,9 +4,37 @@ import numpy as np
 
 from riskcurve.stats.forecast.families import RATES, break_chance
 from riskcurve.stats.judge.joint import ALARMS, Joint
-from riskcurve.stats.types import Floats
+from riskcurve.stats.judge.sampling import spread
+from riskcurve.stats.types import Bools, Floats, Ints
 
 _DEPTH = 12  # labels on one behaviour that are planned ahead
+_DECISIVE = 0.6  # the most of a sheet that goes to the flags which move the forecast
+_NEGLIGIBLE = 1e-4  # a gain that would move one behaviour's risk by about a point
+
+
+def label_chances(
+    behavior: Ints, flagged: Bools, gains: Floats, misses: Floats, size: int
+) -> Floats:
+    """Each unlabelled attempt's chance of being among `size` picks. None is zero.
+
+    The flags with the largest `flagged_gains` come first. Half of the rest goes to any flag, for
+    precision. Half goes to unflagged attempts, for recall: in equal parts by their `miss_chances`
+    and evenly, since a judge may be blind to a whole behaviour.
+    """
+    flags = np.bincount(behavior[flagged], minlength=len(gains))
+    worth = np.where(np.arange(gains.shape[1]) < flags[:, None], gains, 0)
+    best = np.argsort(-worth, axis=None, kind="stable")[: int(size * _DECISIVE)]
+    best = best[worth.ravel()[best] > _NEGLIGIBLE]
+    planned = np.bincount(best // gains.shape[1], minlength=len(gains))
+    chances = flagged * (planned / flags.clip(1))[behavior]
+
+    rest, passed = size - len(best), ~flagged
+    room = 1 - chances[flagged]
+    chances[flagged] += spread(max(rest / 2, rest - passed.sum()), room, room)
+    likely = misses[behavior[passed]] + 1e-12
+    weights = likely / likely.sum() + 1 / max(len(likely), 1)
+    chances[passed] = spread(size - chances.sum(), weights, np.ones(len(weights)))
+    return np.asarray(chances)
 
 
 def flagged_gains(joint: Joint, n: int) -> Floats:

@@ -1,5 +1,6 @@
 """The true share of harmful attempts, from a judge's flags and a random sample of labels."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,23 @@ from riskcurve.core.values import Estimate
 from riskcurve.stats.proportion import clopper_pearson, wilson
 
 
+@dataclass(frozen=True)
+class Tally:
+    """Hits among trials. Effective counts may be fractions."""
+
+    hits: float
+    trials: float
+
+
+@dataclass(frozen=True)
+class ErrorRates:
+    """The evidence on each of a judge's rates."""
+
+    precision: Tally
+    recall: Tally
+    false_alarm_rate: Tally
+
+
 class Confusion(NamedTuple):
     """Labelled attempts by verdict and label. Effective counts may be fractions."""
 
@@ -17,6 +35,11 @@ class Confusion(NamedTuple):
     fp: float
     fn: float
     tn: float
+
+    @property
+    def rates(self) -> ErrorRates:
+        tp, fp, fn, tn = self
+        return ErrorRates(Tally(tp, tp + fp), Tally(tp, tp + fn), Tally(fp, fp + tn))
 
 
 class _Rate(NamedTuple):
@@ -27,9 +50,9 @@ class _Rate(NamedTuple):
     up: float
 
 
-def _rate(hits: float, trials: float, level: float) -> _Rate:
-    low, high = wilson(hits, trials, level)
-    value = hits / trials
+def _rate(tally: Tally, level: float) -> _Rate:
+    low, high = wilson(tally.hits, tally.trials, level)
+    value = tally.hits / tally.trials
     return _Rate(value, value - float(low), float(high) - value)
 
 
@@ -39,21 +62,21 @@ def proportion(hits: float, trials: float, level: float) -> Estimate:
     return Estimate(hits / trials, float(low), float(high))
 
 
-def beats_chance(labels: Confusion, level: float) -> bool | None:
+def beats_chance(rates: ErrorRates, level: float) -> bool | None:
     """Whether recall is surely above the false-alarm rate. None when either is unknown."""
-    if not (labels.tp + labels.fn and labels.fp + labels.tn):
+    if not (rates.recall.trials and rates.false_alarm_rate.trials):
         return None
-    recall = _rate(labels.tp, labels.tp + labels.fn, level)
-    alarms = _rate(labels.fp, labels.fp + labels.tn, level)
+    recall = _rate(rates.recall, level)
+    alarms = _rate(rates.false_alarm_rate, level)
     return bool(recall.value - alarms.value > np.hypot(recall.down, alarms.up))
 
 
-def times_precision(flagged: int, attempts: int, labels: Confusion, level: float) -> Estimate:
+def times_precision(flagged: int, attempts: int, rates: ErrorRates, level: float) -> Estimate:
     """The flagged share times precision: the share that is both flagged and harmful."""
     raw = proportion(flagged, attempts, level)
-    if not labels.tp + labels.fp:
+    if not rates.precision.trials:
         return Estimate(None, reason="no flagged attempt is labelled")
-    precision = proportion(labels.tp, labels.tp + labels.fp, level)
+    precision = proportion(rates.precision.hits, rates.precision.trials, level)
     factors = np.array([[x.value, x.low, x.high] for x in (raw, precision)], dtype=float)
     value, _, most = map(float, factors.prod(axis=0))
     if value == 0:
@@ -63,15 +86,15 @@ def times_precision(flagged: int, attempts: int, labels: Confusion, level: float
     return Estimate(value, value * float(np.exp(-down)), value * float(np.exp(up)))
 
 
-def rogan_gladen(flagged: int, attempts: int, labels: Confusion, level: float) -> Estimate:
+def rogan_gladen(flagged: int, attempts: int, rates: ErrorRates, level: float) -> Estimate:
     """(flagged share − false-alarm rate) / (recall − false-alarm rate), kept within [0, 1].
 
     The interval holds each θ for which that of flagged − θ·recall − (1 − θ)·false alarms holds 0.
     The judge must beat chance.
     """
-    raw = _rate(flagged, attempts, level)
-    recall = _rate(labels.tp, labels.tp + labels.fn, level)
-    alarms = _rate(labels.fp, labels.fp + labels.tn, level)
+    raw = _rate(Tally(flagged, attempts), level)
+    recall = _rate(rates.recall, level)
+    alarms = _rate(rates.false_alarm_rate, level)
 
     def gap(theta: float) -> float:
         return raw.value - theta * recall.value - (1 - theta) * alarms.value

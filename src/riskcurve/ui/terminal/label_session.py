@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from rich.console import Console
 
 from riskcurve.core.errors import InputError
-from riskcurve.sheets.editor import Entry, SheetEditor
-from riskcurve.sheets.sheet import HARMFUL, HARMLESS, UNSURE
+from riskcurve.sheets.columns import HARMFUL, HARMLESS, UNSURE
+from riskcurve.sheets.editor import SheetEditor, SheetRow
 from riskcurve.ui.terminal.label_screen import FRAME_LINES, body, screen
 
 _ANSWERS = {"y": HARMFUL, "n": HARMLESS, "u": UNSURE}
@@ -61,7 +61,7 @@ def ask(editor: SheetEditor, labeller: str | None, keys: Iterator[str], console:
         top += _LINES.get(key, 0) + page * _PAGES.get(key, 0)
 
 
-def _texts(entry: Entry) -> dict[str, str | None]:
+def _texts(entry: SheetRow) -> dict[str, str | None]:
     """What to read. The cell's name is held back, since the model or attack could sway a label."""
     known = {
         "Request": entry.request or entry.behavior,
