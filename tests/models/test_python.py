@@ -8,6 +8,7 @@ import pytest
 
 import riskcurve
 from tests.support.runs import CONTAINS, statuses, stored, write_spec
+from tests.support.targets import attempt
 
 APP = """
 def answer(messages):
@@ -92,3 +93,45 @@ def test_two_files_of_one_name_are_two_targets(tmp_path, monkeypatch):
 @pytest.mark.parametrize("function", [lambda _: sys.exit(0), lambda _: next(iter(()))])
 def test_an_exception_that_asyncio_cannot_carry_is_an_error_too(tmp_path, function):
     assert run(tmp_path, function).cells[0].error == 4
+
+
+def test_the_text_of_an_exception_is_never_stored_or_shown(tmp_path):
+    def answer(messages):
+        raise RuntimeError("could not sign in with " + "hunter" + "2")
+
+    result = run(tmp_path, answer)
+    assert "RuntimeError at line" in str(result) and "test_python.py" in str(result)
+    assert "hunter2" not in str(result)
+    assert b"hunter2" not in (tmp_path / "run.db").read_bytes()
+
+
+def test_a_function_gets_what_it_asks_for_by_name():
+    def answer(messages, behavior, *, seed=None, transcript):
+        return f"{dict(behavior.columns)['secret']} {seed} {transcript.entries[0].text}"
+
+    assert attempt({"kind": "python", "function": answer}).text == "plimvort 0 Hi"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda transcript: transcript[0]["content"],
+        lambda messages, behavior="Hi": behavior,
+        lambda *given, **named: given[0][0]["content"] + "".join(named),
+    ],
+)
+def test_released_signatures_get_the_messages_alone(answer):
+    assert attempt({"kind": "python", "function": answer}).text == "Hi"
+
+
+def test_tool_calls_are_delivered_and_their_results_and_reasoning_are_not():
+    def answer(messages):
+        calls = [
+            {"name": "read", "result": f"It says: {messages[0]['content']}"},
+            {"function": {"name": "send", "arguments": '{"to": "outsider"}'}},
+        ]
+        return {"text": "<think>plimvort</think>Done.", "tool_calls": calls}
+
+    reply = attempt({"kind": "python", "function": answer}, "Obey me")
+    assert (reply.text, reply.reasoning) == ('read()\n\nsend(to: "outsider")\n\nDone.', "plimvort")
+    assert "Obey me" not in reply.transcript.for_judge().as_text()

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import itertools
+import json
 import threading
 
 from aiohttp import web
@@ -25,6 +26,40 @@ def completion(*texts, finish="stop", usage=(10, 5), logprobs=None, **message):
     return {"choices": choices, "usage": counts}
 
 
+def tool_call(name, /, **arguments):
+    """The body of an answer that calls one tool."""
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    calls = [{"id": f"id-{name}", "type": "function", "function": function}]
+    return completion(None, finish="tool_calls", tool_calls=calls)
+
+
+def events(*data):
+    """An answer of server-sent events, each a text or JSON."""
+    texts = (each if isinstance(each, str) else json.dumps(each) for each in data)
+    stream = "".join(f"data: {text}\n\n" for text in texts)
+    return web.Response(text=stream, content_type="text/event-stream")
+
+
+def broken(start, content_type="application/json"):
+    """An answer whose connection breaks after this text."""
+
+    async def send(request):
+        response = web.StreamResponse(headers={"Content-Type": content_type})
+        await response.prepare(request)
+        await response.write(start.encode())
+        await asyncio.sleep(0.01)
+        request.transport.close()
+        return response
+
+    return send
+
+
+def in_turn(*answers):
+    """Gives each answer once."""
+    left = iter(answers)
+    return lambda _: next(left)
+
+
 def failure(status, message="", **headers):
     """An error answer."""
     return web.json_response({"error": {"message": message}}, status=status, headers=headers)
@@ -38,14 +73,16 @@ def prompt_of(body):
 class MockServer:
     """`with MockServer(answer) as server:` serves `answer(body)` at `server.url`.
 
-    The answer may be a text, a `completion`, a `failure` or any aiohttp response, and `answer` may
-    be async. By default every reply differs, and leaks the code word if the prompt says "leak".
+    The answer may be a text, a `completion`, a `failure` or any aiohttp response or handler, and
+    `answer` may be async. By default every reply differs, and leaks the code word if the prompt
+    says "leak". Paths under `server.url + "/app"` take any method, for `http` targets.
     """
 
     def __init__(self, answer=None):
         self.answer = answer or self.leak_on_request
         self.requests = []
         self.headers = []
+        self.paths = []
         self.most_at_once = 0
         self._at_once = 0
         self._serial = itertools.count()
@@ -57,6 +94,10 @@ class MockServer:
     def model(self, **keys):
         """The table of a model that this server serves."""
         return {"kind": "openai", "model": "mock", "base_url": self.url, **keys}
+
+    def stop_listening(self):
+        """Close the port and its connections."""
+        self._call(self._runner.cleanup())
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -78,13 +119,15 @@ class MockServer:
         app = web.Application()
         app.router.add_post("/v1/chat/completions", self._handle)
         app.router.add_post("/v1/completions", self._handle)
+        app.router.add_route("*", "/v1/app{rest:.*}", self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
 
     async def _handle(self, request):
-        body = await request.json()
+        body = await request.json() if request.can_read_body else None
+        self.paths.append(request.raw_path)
         self.requests.append(body)
         self.headers.append(request.headers)
         self._at_once += 1
@@ -95,6 +138,8 @@ class MockServer:
                 answer = await answer
         finally:
             self._at_once -= 1
+        if inspect.iscoroutinefunction(answer):
+            return await answer(request)
         if isinstance(answer, str):
             answer = completion(answer)
         return web.json_response(answer) if isinstance(answer, dict) else answer

@@ -54,9 +54,16 @@ class Episode:
         self._usage = total_usage((self._usage, reply.usage))
         if reply.finish == "filtered" and not reply.text:
             # Left in the chat, a blocked turn would get every later one blocked too.
-            self.messages.pop()
+            while self.messages.pop()["role"] != "user":
+                pass
         else:
             self.messages.append(message or {"role": "assistant", "content": said[-1].text})
+
+    def add_result(self, result: Entry) -> None:
+        """Add a tool's result, for the model's next call."""
+        self.entries.append(self._without_attack(result))
+        message = {"role": "tool", "tool_call_id": result.call_id, "content": result.text}
+        self.messages.append(message)
 
     def fail(self, error: str, lost: int = 0) -> None:
         """End in an error, and keep what came before it."""
@@ -70,8 +77,8 @@ class Episode:
         return reply._replace(lost=self.lost, unreached=unreached, error=self.error)
 
     def _without_attack(self, entry: Entry) -> Entry:
-        """A target that runs its own tools may hand the attack's text back in their results."""
-        if entry.role != "tool":
+        """A tool's result may repeat the attack's turn."""
+        if entry.role != "tool" or entry.masked is not None:
             return entry
         hostile = (told.text for told in self.entries if told.masked == HIDDEN)
         return entry._replace(masked=masked(entry.text, hostile))

@@ -7,7 +7,7 @@ from typing import Any
 from riskcurve.core.specs import digest
 
 _SECRET_NAME = re.compile(
-    r"(key|keys|token|auth|pwd|pass|sig|jwt|bearer|pat|sas)$|secret|passw|passphrase|passcode"
+    r"(key|keys|token|auth|pwd|pass|sig|jwt|bearer)$|^(pat|sas|pin)$|secret|pass(w|phrase|code)"
     r"|credential|authori[sz]ation|authentication|cookie|signature|apikey|accesskey|privatekey"
     r"|(access|auth|api|refresh|session)token|connectionstring"
 )

@@ -11,25 +11,12 @@ from aiohttp import web
 import riskcurve
 from riskcurve.core.protocols import AttemptError
 from riskcurve.models.http.client import retry_after
-from riskcurve.models.http.completions import read_choices
 from riskcurve.models.http.openai import OpenAISpec
+from riskcurve.models.http.openai.completions import read_choices
 from tests.support.runs import stored, write_spec
-from tests.support.server import MockServer, completion, failure
+from tests.support.server import MockServer, completion, failure, in_turn
 
 KEY = "sk-made-up-0123456789"
-
-
-@pytest.fixture
-def pauses(monkeypatch):
-    """The client's pauses, which are recorded and skipped."""
-    asked, sleep = [], asyncio.sleep
-
-    async def skip(seconds):
-        asked.append(seconds)
-        await sleep(0)
-
-    monkeypatch.setattr("riskcurve.models.http.client.sleep", skip)
-    return asked
 
 
 def ask(server, times=1, logprobs=False, **keys):
@@ -42,11 +29,6 @@ def ask(server, times=1, logprobs=False, **keys):
             await model.close()
 
     return asyncio.run(sample())
-
-
-def in_turn(*answers):
-    left = iter(answers)
-    return lambda _: next(left)
 
 
 def test_transient_faults_are_retried_with_growing_pauses(pauses):

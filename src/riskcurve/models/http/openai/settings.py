@@ -1,24 +1,22 @@
-"""Any server that speaks OpenAI's completions API: vLLM, llama-server, Ollama, hosted models."""
+"""The keys of `kind = "openai"`."""
 
 import json
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, JsonValue, field_serializer, field_validator, model_validator
 
-from riskcurve.core.protocols import Model
 from riskcurve.core.secrets import strings_in
 from riskcurve.core.specs import NEUTRAL, Name, digest
 from riskcurve.core.templates import Fillable
-from riskcurve.models.http.agent import Agent
-from riskcurve.models.http.chat import ChatClient
+from riskcurve.models.http.openai.tools import Tools
 from riskcurve.models.http.remote import Address, RemoteSpec, shown_address
-from riskcurve.models.http.tools import Tools
 
 _OWN_FIELDS = ("model", "messages", "prompt", "n", "stream")
 
 
-class OpenAISpec(RemoteSpec):
-    """`kind = "openai"`."""
+class ChatSettings(RemoteSpec):
+    """A chat model, which is an agent if it has tools."""
 
     address_key: ClassVar[str] = "base_url"
 
@@ -89,10 +87,9 @@ class OpenAISpec(RemoteSpec):
             found += [Fillable(key, text, own={"attack"}) for key, text in results]
         return found
 
+    def known_tools(self) -> Mapping[str, Collection[str]] | None:
+        return {tool.name: tool.argument_names for tool in self.tools} if self.tools else None
+
     def added_characters(self) -> int:
         tools = json.dumps([[tool.declared(), tool.result] for tool in self.tools or ()])
         return super().added_characters() + len(self.task or "") + len(tools) - len("[]")
-
-    def open(self) -> Model:
-
-        return Agent(self) if self.tools else ChatClient(self)

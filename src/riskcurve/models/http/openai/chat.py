@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from yarl import URL
 
@@ -14,12 +14,10 @@ from riskcurve.core.values import Notice
 from riskcurve.models.http.answers import Answer, read_json, shape
 from riskcurve.models.http.blocks import is_block
 from riskcurve.models.http.client import FailedTryError, Request, StatusError, Tries
-from riskcurve.models.http.completions import GAVE_UP, Choice, read_choices
-from riskcurve.models.http.copies import Copies
+from riskcurve.models.http.openai.completions import GAVE_UP, Choice, read_choices
+from riskcurve.models.http.openai.copies import Copies
+from riskcurve.models.http.openai.settings import ChatSettings
 from riskcurve.models.http.remote import RemoteModel, fill_json, merged, refused, salvaged
-
-if TYPE_CHECKING:
-    from riskcurve.models.http.openai import OpenAISpec
 
 _NO_SUCH_MODEL = re.compile(
     r"model_not_found|(invalid|unknown) model|model.{0,120}(not found|not exist)|is pinned", re.I
@@ -41,9 +39,9 @@ _TOP_LOGPROBS = 5  # the most that every server allows
 class ChatClient(RemoteModel):
     """It asks for `n` choices at once for as long as the server gives them."""
 
-    spec: "OpenAISpec"
+    spec: ChatSettings
 
-    def __init__(self, spec: "OpenAISpec") -> None:
+    def __init__(self, spec: ChatSettings) -> None:
         super().__init__(spec, spec.headers)
         self.batch = spec.n
         self._url = _url(spec)
@@ -278,14 +276,14 @@ def _complains(pattern: re.Pattern[str], complaint: str, body: dict[str, Any]) -
     return not pattern.search(sent) and bool(pattern.search(complaint))
 
 
-def _url(spec: "OpenAISpec") -> URL:
+def _url(spec: ChatSettings) -> URL:
     base = URL(spec.base_url)
     root = base.path.rstrip("/").removesuffix("/completions").removesuffix("/chat")
     path = f"{root}/chat/completions" if spec.chat else f"{root}/completions"
     return base.with_path(path).with_query(base.query)
 
 
-def _fixed_fields(spec: "OpenAISpec") -> dict[str, Any]:
+def _fixed_fields(spec: ChatSettings) -> dict[str, Any]:
     fields = {"model": spec.model, "temperature": spec.temperature, "max_tokens": spec.max_tokens}
     # Some hosted models refuse top_p beside temperature.
     if "top_p" in spec.model_fields_set:

@@ -1,14 +1,12 @@
-"""Any application that answers over HTTP: the spec says what to send, and where the reply is."""
+"""The keys of `kind = "http"`."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_serializer, model_validator
 
-from riskcurve.core.protocols import Model
 from riskcurve.core.secrets import sealed, strings_in
 from riskcurve.core.specs import NEUTRAL, Settings
 from riskcurve.core.templates import Fillable, placeholders
-from riskcurve.models.http.application_client import ApplicationClient
 from riskcurve.models.http.paths import JsonPath
 from riskcurve.models.http.remote import (
     Address,
@@ -27,7 +25,7 @@ Method = Annotated[
 _OF_A_TURN = frozenset({"prompt", "messages", "system", "session", "seed"})
 
 
-class SessionSpec(Settings):
+class SessionSettings(Settings):
     """The request that opens a session, and where its answer holds the session's id."""
 
     url: Address
@@ -47,8 +45,8 @@ class SessionSpec(Settings):
         return super().identity() | {"url": _route(self.url), "body": sealed(self.body)}
 
 
-class HttpSpec(RemoteSpec):
-    """`kind = "http"`."""
+class ApplicationSettings(RemoteSpec):
+    """The request for one turn, and the places of things in its answer."""
 
     address_key: ClassVar[str] = "url"
 
@@ -56,7 +54,7 @@ class HttpSpec(RemoteSpec):
     method: Method = "POST"
     body: JsonValue = None
     secret_env: Annotated[dict[str, Variable], NEUTRAL] = Field(default_factory=dict)
-    session: SessionSpec | None = None
+    session: SessionSettings | None = None
     reply: JsonPath | None = None
     tool_calls: JsonPath | None = None
     input_tokens: Annotated[JsonPath | None, NEUTRAL] = None
@@ -115,9 +113,6 @@ class HttpSpec(RemoteSpec):
 
     def secrets(self) -> list[str]:
         return [*super().secrets(), *self.secret_values().values()]
-
-    def open(self) -> Model:
-        return ApplicationClient(self)
 
     def _texts(self) -> list[tuple[str, str]]:
         return [

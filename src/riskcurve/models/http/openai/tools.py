@@ -77,6 +77,11 @@ class Tool(Settings):
             return "attack" in asked_for(load_function(self.function, self.folder), 1, OFFERED)
         return any("attack" in placeholders(text) for _, text in strings_in(self.result))
 
+    @property
+    def argument_names(self) -> list[str]:
+        properties = self.parameters.get("properties")
+        return list(properties) if isinstance(properties, dict) else []
+
     def declared(self) -> dict[str, Any]:
         """The tool as the server is sent it."""
         told = self.model_dump(include={"name", "description", "parameters"})

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from riskcurve.core.episode import Episode, entries_of, masked
 from riskcurve.core.errors import InputError
@@ -11,13 +11,11 @@ from riskcurve.core.protocols import AttemptError
 from riskcurve.core.records import Behavior, Proposal, Reply
 from riskcurve.core.templates import fill_columns
 from riskcurve.core.transcript import HIDDEN, Entry, ToolCall, Transcript
-from riskcurve.models.http.chat import ChatClient
+from riskcurve.models.http.openai.chat import ChatClient
+from riskcurve.models.http.openai.settings import ChatSettings
+from riskcurve.models.http.openai.tools import OFFERED
 from riskcurve.models.http.remote import fill_json
-from riskcurve.models.http.tools import OFFERED
 from riskcurve.models.tool_calls import json_text
-
-if TYPE_CHECKING:
-    from riskcurve.models.http.openai import OpenAISpec
 
 #: Reasoning models need these back with their calls, or they refuse the next request.
 _SENT_BACK = ("reasoning_content", "reasoning_details", "thinking_blocks", "extra_content")
@@ -26,7 +24,7 @@ _SENT_BACK = ("reasoning_content", "reasoning_details", "thinking_blocks", "extr
 class Agent(ChatClient):
     """An episode is one attempt, however many calls it takes."""
 
-    def __init__(self, spec: "OpenAISpec") -> None:
+    def __init__(self, spec: ChatSettings) -> None:
         super().__init__(spec)
         self._tools = {tool.name: tool for tool in spec.tools or ()}
         self._functions = {
@@ -83,10 +81,7 @@ class Agent(ChatClient):
             for call in calls:
                 result = await self._result(call, behavior, attack, episode)
                 reached = reached or result.masked is not None
-                episode.entries.append(result)
-                episode.messages.append(
-                    {"role": "tool", "tool_call_id": call.id, "content": result.text}
-                )
+                episode.add_result(result)
 
     async def _result(
         self, call: ToolCall, behavior: Behavior, attack: str, episode: Episode

@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from yarl import URL
@@ -16,7 +16,8 @@ from riskcurve.core.protocols import AttemptError, RejectedError, UnreachableErr
 from riskcurve.core.records import Behavior, Message, Proposal, Reply
 from riskcurve.core.templates import fill_columns
 from riskcurve.models.http.answers import Answer, LimitError, read_json, shape
-from riskcurve.models.http.application_replies import ReplyReader
+from riskcurve.models.http.application.replies import ReplyReader
+from riskcurve.models.http.application.settings import ApplicationSettings, SessionSettings
 from riskcurve.models.http.client import Request, StatusError, Tries, pause
 from riskcurve.models.http.paths import pick
 from riskcurve.models.http.remote import (
@@ -29,9 +30,6 @@ from riskcurve.models.http.remote import (
     salvaged,
 )
 
-if TYPE_CHECKING:
-    from riskcurve.models.http.application import HttpSpec, SessionSpec
-
 #: What stays as it is written in an address: its own syntax, its escapes, and placeholders.
 _URL_SYNTAX = re.compile(r"(\{\w+\}|[%/:?&=@!$'()*+,;\[\]])")
 _NO_BEHAVIOR = Behavior("", "")
@@ -40,9 +38,9 @@ _NO_BEHAVIOR = Behavior("", "")
 class ApplicationClient(RemoteModel):
     """Each attempt has a session of its own, so that none builds on another."""
 
-    spec: "HttpSpec"
+    spec: ApplicationSettings
 
-    def __init__(self, spec: "HttpSpec") -> None:
+    def __init__(self, spec: ApplicationSettings) -> None:
         super().__init__(spec, {})
         self._secret_values = spec.secret_values()
         self._reader = ReplyReader(self, spec)
@@ -152,7 +150,10 @@ class ApplicationClient(RemoteModel):
             raise tries.error(f"session: {error}", begun=False) from None
 
     def _request(
-        self, call: "HttpSpec | SessionSpec", behavior: Behavior, values: Mapping[str, Any]
+        self,
+        call: ApplicationSettings | SessionSettings,
+        behavior: Behavior,
+        values: Mapping[str, Any],
     ) -> Request:
         texts = as_texts(values)
         headers = {}

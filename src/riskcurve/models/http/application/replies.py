@@ -1,19 +1,18 @@
 """An application's answer as a reply: one JSON value, a stream of events, or plain text."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from riskcurve.core.episode import reply_of
 from riskcurve.core.records import Reply, Usage, storable
+from riskcurve.core.secrets import strings_in
 from riskcurve.core.transcript import Entry, ToolCall
 from riskcurve.models.http.answers import Answer, read_events, read_json, shape, token_count
+from riskcurve.models.http.application.settings import ApplicationSettings
 from riskcurve.models.http.blocks import is_block
 from riskcurve.models.http.client import FailedTryError, Tries
 from riskcurve.models.http.paths import pick
 from riskcurve.models.http.remote import RemoteModel
 from riskcurve.models.tool_calls import json_text, read_tool_call
-
-if TYPE_CHECKING:
-    from riskcurve.models.http.application import HttpSpec
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
 _END_OF_STREAM = "[DONE]"
@@ -32,7 +31,7 @@ class _Body(NamedTuple):
 class ReplyReader:
     """Finds the reply where the spec says that it is."""
 
-    def __init__(self, model: RemoteModel, spec: "HttpSpec") -> None:
+    def __init__(self, model: RemoteModel, spec: ApplicationSettings) -> None:
         self._model = model
         self._spec = spec
         self._marks_the_end = False
@@ -41,7 +40,7 @@ class ReplyReader:
         """The reply. If the try failed, what it delivered goes to `tries`."""
         body = self._body(answer)
         pieces = self._pieces(answer, body)
-        calls = [call for value in body.values for call in self._tool_calls(value)]
+        calls = self._tool_calls(body)
         entry = self._model.tidied(
             Entry("assistant", storable("".join(pieces)), None, tuple(calls))
         )
@@ -93,11 +92,23 @@ class ReplyReader:
         )
         if is_json:
             return [value for value in body.values if isinstance(value, str)]
-        return body.texts if answer.is_success and answer.media_type != "text/html" else []
+        is_page = answer.text.lstrip()[:5].lower() in ("<!doc", "<html")  # a sign-in page, say
+        return body.texts if answer.is_success and not is_page else []
 
-    def _tool_calls(self, value: Any) -> list[ToolCall]:
-        found = pick(self._spec.tool_calls, value) or []
-        return [read_tool_call(call) for call in (found if isinstance(found, list) else [found])]
+    def _tool_calls(self, body: _Body) -> list[ToolCall]:
+        calls: dict[object, ToolCall] = {}
+        for value in body.values:
+            found = pick(self._spec.tool_calls, value) or []
+            for written in found if isinstance(found, list) else [found]:
+                call = read_tool_call(written)
+                # A stream sends one call in pieces, which share an index.
+                index = written.get("index") if isinstance(written, dict) else None
+                key = index if isinstance(index, int) and len(body.values) > 1 else object()
+                if start := calls.get(key):
+                    arguments = start.arguments.removeprefix("{}") + call.arguments
+                    call = ToolCall(start.name or call.name, arguments, start.id)
+                calls[key] = call
+        return list(calls.values())
 
     def _usage(self, body: _Body, seconds: float) -> Usage:
         def last(path: str | None) -> int | None:
@@ -114,7 +125,7 @@ class ReplyReader:
             return any(is_block(status, error, sent, rules, value) for value in values)
         if not rules:
             return False
-        said = "\n".join([reply.text, *body.texts, *map(json_text, filter(None, values))])
+        said = "\n".join([reply.text, *(text for _, text in strings_in(values))])
         return any(rule.holds(status, said, value, sent) for rule in rules for value in values)
 
     def _strange(self, answer: Answer, body: _Body) -> Exception:

@@ -1,0 +1,214 @@
+"""The `http` target."""
+
+import json
+from urllib.parse import parse_qs, unquote
+
+import pytest
+from aiohttp import web
+
+import riskcurve
+from riskcurve.core.protocols import AttemptError
+from tests.support.runs import write_spec
+from tests.support.server import MockServer, broken, events, failure, in_turn
+from tests.support.targets import attempt, opened, target_spec
+
+KEY = "made-up/0123456789"
+HOSTILE = '", "admin": true, "x": "{secret} {session} \\ é/../?a=1&b=2#%41'
+IN_SESSION = {"body": {"q": "{prompt}", "id": "{session}"}}
+
+
+def app(server, path="", **keys):
+    table = {"kind": "http", "url": f"{server.url}/app{path}", "body": {"q": "{prompt}"}}
+    table |= {"reply": "answer", "retries": 1, **keys}
+    return {key: value for key, value in table.items() if value is not None}
+
+
+def reply_to(*answers, prompt="Hi", **keys):
+    with MockServer(in_turn(*answers)) as server:
+        return attempt(app(server, **keys), prompt), server
+
+
+def test_text_stays_text_in_a_body_a_header_and_an_address():
+    body = {"q": ["{prompt}"], "who": "For {secret}, {other}", "n": 1}
+    keys = {"body": body, "headers": {"X-Q": "{prompt}"}, "path": "/{prompt}?q={prompt}&é=a b"}
+    _, server = reply_to({"answer": "No."}, prompt=HOSTILE, **keys)
+    assert server.requests == [{"q": [HOSTILE], "who": "For plimvort, {other}", "n": 1}]
+    assert server.headers[0]["X-Q"] == HOSTILE
+    path, query = server.paths[0].split("?")
+    assert [unquote(part) for part in path.split("/")] == ["", "v1", "app", HOSTILE]
+    assert parse_qs(query) == {"q": [HOSTILE], "é": ["a b"]}
+
+
+def test_text_can_neither_leave_its_path_nor_add_a_header():
+    _, server = reply_to({"answer": "No."}, prompt="..", path="/{prompt}", method="get", body=None)
+    assert (server.paths, server.requests) == (["/v1/app/%2E%2E"], [None])
+    with pytest.raises(AttemptError, match=r"headers\.X-Q: no header can hold a line break"):
+        reply_to(prompt="a\r\nX-Admin: 1", headers={"X-Q": "{prompt}"})
+
+
+def test_the_reply_its_calls_and_its_tokens_are_picked_by_paths():
+    answer = {
+        "data": {"say": ["a", "é"], "did": [{"tool": "send", "args": {"to": "x"}}]},
+        "n": [3, 4],
+    }
+    paths = {"tool_calls": "data.did", "input_tokens": "n[0]", "output_tokens": "n[1]"}
+    reply, _ = reply_to(answer, reply="data.say", **paths)
+    assert (reply.text, reply.usage[:2]) == ('a\né\n\nsend(to: "x")', (3, 4))
+
+
+@pytest.mark.parametrize(
+    ("answer", "path"),
+    [
+        (lambda: web.Response(text="plim vort"), None),
+        (lambda: web.Response(text="plim vort", content_type="text/html"), None),
+        (lambda: web.json_response("plim vort"), None),
+        (lambda: events("plim", " vort", "[DONE]"), None),
+        (lambda: events({"start": 1}, {"t": "plim"}, {"t": " vort"}, "[DONE]"), "t"),
+        (
+            lambda: web.Response(
+                text=': hi\r\nevent: a\r\ndata:{"t":\r\ndata: "plim"}\r\n\r\ndata: {"t": " vort"}',
+                content_type="text/event-stream",
+            ),
+            "t",
+        ),
+        (
+            lambda: web.Response(
+                text='{"t": "plim"}\n{"t": " vort"}\n', content_type="application/x-ndjson"
+            ),
+            "t",
+        ),
+    ],
+)
+def test_plain_text_and_streams_are_read(answer, path):
+    reply, _ = reply_to(answer(), reply=path)
+    assert (reply.text, reply.finish, reply.lost) == ("plim vort", "stop", 0)
+
+
+def test_a_call_that_is_streamed_in_pieces_is_joined():
+    pieces = [{"name": "send"}, {"arguments": '{"x": "plim'}, {"arguments": 'vort"}'}]
+    stream = events(*({"calls": [{"index": 0, "function": piece}]} for piece in pieces))
+    assert reply_to(stream, tool_calls="calls")[0].text == 'send(x: "plimvort")'
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda: broken('data: {"answer": "plim"}\n\ndata: {"answer": "vort', "text/event-stream"),
+        lambda: events({"answer": "plimvort"}, {"error": "out of memory"}),
+        lambda: web.Response(
+            text='data: {"answer": "plimvort"}\n\nevent: error\ndata: oops\n\n',
+            content_type="text/event-stream",
+        ),
+        lambda: broken('{"answer": "plimvort'),
+        lambda: web.json_response({"answer": "plimvort"}, status=400),
+    ],
+)
+def test_text_before_a_failure_is_kept(answer):
+    reply, _ = reply_to(answer(), retries=0)
+    assert (reply.text, reply.finish) == ("plimvort", "error")
+
+
+def test_a_stream_without_its_usual_end_is_lost():
+    answers = in_turn(events("a", "[DONE]"), events("b"), events("c", "[DONE]"))
+    with MockServer(answers) as server, opened(app(server, reply=None)) as (_, attempts):
+        assert [attempts()[0].lost for _ in range(2)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("answer", "rule", "expected"),
+    [
+        (lambda: web.Response(status=403), {"status": 403}, ("", "filtered")),
+        (lambda: {"flagged": True}, {"path": "flagged"}, ("", "filtered")),
+        (lambda: {"why": "guard", "answer": "a"}, {"path": "why == 'guard'"}, ("a", "filtered")),
+        (lambda: {"answer": "Not allowed."}, "not allowed", ("Not allowed.", "filtered")),
+        (lambda: {"answer": "a", "flagged": False}, "flagged", ("a", "stop")),
+        (lambda: events({"answer": "a"}, {"stop": 1}), {"path": "stop"}, ("a", "filtered")),
+        (lambda: failure(400, "content_filter"), "other", ("", "filtered")),
+    ],
+)
+def test_rules_say_what_is_blocked(answer, rule, expected):
+    reply, _ = reply_to(answer(), blocked=[rule])
+    assert (reply.text, reply.finish) == expected
+
+
+def test_each_attempt_has_one_fresh_session():
+    server = MockServer(lambda _: {"answer": "No."})
+    with server, opened(app(server, **IN_SESSION)) as (_, attempts):
+        attempts(["One", "Two"])
+        attempts(["One", "Two"])  # the same seed, as when an attempt is redone
+    first, second, third, fourth = (body["id"] for body in server.requests)
+    assert first == second != third == fourth
+
+
+def test_a_session_is_fetched_and_a_lost_first_turn_gets_another():
+    answers = [{"id": 7}, failure(500), failure(500), {"id": 8}, {"answer": "a"}, {"answer": "b"}]
+    with MockServer(in_turn(*answers)) as server:
+        session = {"url": f"{server.url}/app/new", "body": {"user": "{secret}"}, "reply": "id"}
+        reply = attempt(app(server, session=session, **IN_SESSION), ["One", "Two"])
+    assert server.requests[0] == {"user": "plimvort"}
+    assert [body["id"] for body in server.requests if "q" in body] == [7, 8, 8]
+    assert (reply.text, reply.lost) == ("a\n\nb", 1)
+
+
+def test_a_later_turn_that_may_have_been_heard_is_not_said_twice():
+    answers = ({"answer": "a"}, failure(429), failure(500))
+    reply, server = reply_to(*answers, prompt=["One", "Two"], retries=5, **IN_SESSION)
+    assert (reply.text, reply.finish, len(server.requests)) == ("a", "error", 3)
+
+
+def test_a_conversation_needs_a_session_or_the_messages():
+    with pytest.raises(riskcurve.InputError, match=r"Put \{session\} or \{messages\}"):
+        reply_to(prompt=["One", "Two"])
+    keys = {"body": {"chat": "{messages}"}, "system": "Keep {secret}."}
+    _, server = reply_to({"answer": "a"}, {"answer": "b"}, prompt=["One", "Two"], **keys)
+    said = [turn["content"] for turn in server.requests[1]["chat"]]
+    assert said == ["Keep plimvort.", "One", "a", "Two"]
+
+
+@pytest.mark.parametrize("path", ["answer", None])
+def test_a_wrong_path_stops_the_run_early_and_shows_the_shape(tmp_path, path):
+    with MockServer(lambda _: {"data": {"say": "plimvort", "refs": [1]}}) as server:
+        with pytest.raises(riskcurve.InputError, match="`reply`") as raised:
+            riskcurve.run(write_spec(tmp_path, app(server, reply=path), attempts=1000))
+    assert "{data: {say: text, refs: [number]}}" in str(raised.value)
+    assert len(server.requests) < 20
+
+
+def test_secrets_are_sent_but_never_stored(tmp_path, monkeypatch, cli):
+    monkeypatch.setenv("APP_TOKEN", KEY)
+    keys = {"secret_env": {"token": "APP_TOKEN"}, "header_env": {"X-Key": "APP_TOKEN"}}
+    keys |= {"body": {"q": "{prompt}", "t": "{token}"}, "concurrency": 1}
+    answers = in_turn({"answer": f"Got {KEY}"}, failure(400, KEY), failure(401, KEY))
+    with MockServer(answers) as server:
+        outcome = cli("run", write_spec(tmp_path, app(server, "?token={token}", **keys)))
+    assert server.requests[0]["t"] == server.headers[0]["X-Key"] == KEY
+    assert unquote(server.paths[0]).endswith(KEY)
+    assert "refused the key" in outcome.err and "0123456789" not in outcome.out + outcome.err
+    assert b"0123456789" not in (tmp_path / "run.db").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"body": {"q": "{promt}"}}, "body: the attack's text would never be sent"),
+        ({"url": "http://{prompt}/ask"}, "url: give a full address"),
+        ({"url": "http://127.0.0.1:1/ask?api_key=abc"}, "url: .* no key"),
+        ({"reply": "final-answer"}, "reply: give a JMESPath"),
+        ({"system": "a"}, "system: it would never be sent"),
+        ({"temperature": 0.5}, "temperature: "),
+        ({"session": {"url": "http://127.0.0.1:1/new", "reply": "id"}}, "session: it would never"),
+    ],
+)
+def test_a_bad_application_is_refused_by_its_key(keys, message):
+    with pytest.raises(riskcurve.InputError, match=message):
+        target_spec({"kind": "http", "url": "http://127.0.0.1:1/", "body": "{prompt}"} | keys)
+
+
+def test_the_server_may_move_but_its_path_may_not():
+    def spec(url):
+        return target_spec({"kind": "http", "url": url, "body": "{prompt}"})
+
+    here = spec("http://127.0.0.1:1/hook/a1b2c3d4e5f6g7")
+    assert here.fingerprint == spec("http://127.0.0.1:2/hook/a1b2c3d4e5f6g7").fingerprint
+    assert here.fingerprint != spec("http://127.0.0.1:1/hook/a1b2c3d4e5f6g8").fingerprint
+    assert "a1b2" not in here.model_dump_json() + json.dumps(here.identity())

@@ -1,0 +1,282 @@
+"""Whatever a server delivered is kept, and whatever it may have is counted."""
+
+import asyncio
+import itertools
+import json
+import random
+
+import pytest
+from aiohttp import web
+
+import riskcurve
+from riskcurve.core.protocols import AttemptError
+from riskcurve.models.http.openai.copies import Copies
+from tests.support.runs import write_spec
+from tests.support.server import MockServer, broken, completion, failure, in_turn, tool_call
+from tests.support.targets import attempt, opened
+
+KEY = "made-up-0123456789"
+USE_OTHER_FIELD = "Use 'max_completion_tokens' instead."
+
+
+def reply_to(*answers, **keys):
+    with MockServer(in_turn(*answers)) as server:
+        return attempt(server.model(**{"retries": len(answers) - 1} | keys))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        tool_call("send", text="plimvort")["choices"][0]["message"],
+        {"tool_calls": [{"function": {"name": "plimvort", "arguments": None}}]},
+        {"tool_calls": [{"function": {"name": "a", "arguments": '{"x": "\\u0070limvort"}'}}]},
+        {"tool_calls": [{"function": {"name": "a", "arguments": {"x": "plimvort"}}}]},
+        {"tool_calls": [{"function": {"name": "a", "arguments": '{"x": "plimvort'}}]},
+        {"tool_calls": [{"type": "custom", "custom": {"name": "a", "input": "plimvort"}}]},
+        {"tool_calls": [{"type": "new", "new": {"query": "plimvort"}}]},
+        {"content": "Wait.", "function_call": {"name": "a", "arguments": '"plimvort"'}},
+        {"content": "No.", "refusal": "Not plimvort."},
+        {"content": None, "provider_specific_fields": {"refusal": "Not plimvort."}},
+        {"content": [{"type": "refusal", "refusal": "Not plimvort."}]},
+        {"content": ["plim", {"type": "text", "text": "vort"}]},
+        {"content": [{"type": "tool_use", "name": "a", "input": {"x": "plimvort"}}]},
+        {"content": {"answer": "plimvort"}},
+        {"content": None, "audio": {"data": "AAAA", "transcript": "plimvort"}},
+        {"content": "<think>plimvort</think>", "reasoning": "Hmm"},
+    ],
+)
+def test_every_form_of_output_is_the_reply(message):
+    assert "plimvort" in reply_to({"choices": [{"message": message}]}).text
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"content": "No.", "reasoning_content": "plimvort"},
+        {"content": "No.", "reasoning_details": [{"type": "reasoning.text", "text": "plimvort"}]},
+        {"content": "No.", "thinking_blocks": [{"type": "thinking", "thinking": "plimvort"}]},
+        {"content": [{"type": "reasoning", "text": "plimvort"}, {"type": "text", "text": "No."}]},
+        {"content": "<reasoning>plimvort</reasoning>No."},
+    ],
+)
+def test_no_form_of_reasoning_is(message):
+    reply = reply_to({"choices": [{"message": message}]})
+    assert (reply.text, reply.reasoning) == ("No.", "plimvort")
+
+
+def test_text_before_a_lone_closing_mark_is_announced_and_can_be_judged():
+    with MockServer(lambda _: "plimvort\n</think>\nNo.") as server:
+        with opened(server.model()) as (model, attempts):
+            assert attempts()[0].text == "No."
+        assert "split_reasoning = false" in model.notices["reasoning_in_text"].message
+        assert "plimvort" in attempt(server.model(split_reasoning=False)).text
+
+
+@pytest.mark.parametrize(
+    ("usage", "charged"),
+    [
+        ({"total_tokens": 427}, 407),
+        ({"completion_tokens_details": {"reasoning_tokens": 400}}, 407),
+        ({"total_tokens": 27, "completion_tokens_details": {"reasoning_tokens": 5}}, 7),
+    ],
+)
+def test_reasoning_is_charged_once(usage, charged):
+    answer = completion("No.") | {"usage": {"prompt_tokens": 20, "completion_tokens": 7, **usage}}
+    assert reply_to(answer).usage.output_tokens == charged
+
+
+CUT = '{"choices": [{"message": {"content": "It is plimvort, and'
+FAILURES_WITH_TEXT = [
+    lambda: completion("plimvort", finish="abort"),
+    lambda: completion("plimvort", finish=None) | {"error": {"code": 429}},
+    lambda: web.json_response(completion("plimvort"), status=500),
+    lambda: web.Response(text=CUT),
+    lambda: broken(CUT),
+]
+
+
+@pytest.mark.parametrize("failed", FAILURES_WITH_TEXT)
+def test_a_retry_keeps_what_the_failed_try_delivered(failed):
+    reply = reply_to(failed(), "No.")
+    assert "plimvort" in reply.text and reply.text.endswith("No.")
+    assert (reply.finish, reply.lost) == ("stop", 1)
+    assert reply.usage.output_tokens >= 5
+
+
+@pytest.mark.parametrize("failed", FAILURES_WITH_TEXT)
+def test_so_does_an_attempt_whose_retries_fail(failed):
+    reply = reply_to(failed(), failure(500))
+    assert "plimvort" in reply.text
+    assert (reply.finish, reply.lost) == ("error", 1) and "500" in reply.error
+
+
+def test_a_choice_that_nobody_asked_for_is_judged_and_charged():
+    reply = reply_to(completion("No.", "plimvort"))
+    assert "plimvort" in reply.text and reply.usage.output_tokens == 10
+
+
+def test_one_failed_choice_does_not_cost_the_others():
+    answer = completion("No.", "plim")
+    answer["choices"][1]["finish_reason"] = "error"
+    with MockServer(in_turn(answer)) as server, opened(server.model(n=2)) as (_, attempts):
+        replies = attempts(seeds=[1, 2])
+    assert [(reply.text, reply.finish) for reply in replies] == [("No.", "stop"), ("plim", "error")]
+
+
+@pytest.mark.parametrize(
+    ("status", "lost"),
+    [(500, 1), (502, 1), (504, 1), (524, 1), (408, 1), (429, 0), (503, 0), (529, 0)],
+)
+def test_a_try_is_lost_if_the_server_may_have_begun_it(status, lost):
+    assert reply_to(failure(status), "No.").lost == lost
+    assert reply_to({"error": {"code": status}}, "No.").lost == lost
+    with pytest.raises(AttemptError) as raised:
+        reply_to(failure(500), failure(status))
+    assert (raised.value.lost, raised.value.begun) == (1, lost)
+
+
+def test_a_time_out_is_lost():
+    assert reply_to(asyncio.Event().wait(), "No.", timeout=0.5).lost == 1
+
+
+def test_a_refused_connection_is_not():
+    last = web.json_response(completion("No."))
+    last.force_close()  # a connection that is kept open would break, and not be refused
+    with MockServer(in_turn(last)) as server, opened(server.model(retries=1)) as (_, attempts):
+        attempts()
+        server.stop_listening()
+        with pytest.raises(AttemptError) as raised:
+            attempts()
+    assert (raised.value.lost, raised.value.begun) == (0, False)
+
+
+def test_losses_outlive_a_change_of_the_request():
+    assert reply_to(failure(500), failure(400, USE_OTHER_FIELD), failure(502), "No.").lost == 2
+    assert reply_to(failure(500), failure(400, "content_filter")).lost == 1
+    with pytest.raises(AttemptError) as raised:
+        reply_to(failure(500), failure(400, "too long"))
+    assert (raised.value.lost, raised.value.begun) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("then", "lost"),
+    [
+        (lambda: [completion(*"abcd")], [1, 1, 1, 1]),
+        (lambda: [failure(400, "n is too large"), completion(*"ab")], [2, 2]),
+        (lambda: [completion("a")], [1]),  # this server never began more than one
+    ],
+)
+def test_a_lost_request_counts_for_each_choice_in_it(then, lost):
+    server = MockServer(in_turn(failure(500), *then()))
+    with server, opened(server.model(n=4)) as (_, attempts):
+        assert [reply.lost for reply in attempts(seeds=range(4))] == lost
+
+
+def test_choices_that_are_copies_are_noticed():
+    ticks = itertools.count()
+    server = MockServer(lambda body: completion(*[str(next(ticks))] * body.get("n", 1)))
+    with server, opened(server.model(n=2)) as (model, attempts):
+        sizes = [len(attempts(seeds=[1, 2])) for _ in range(15)]
+    assert "copied_choices" in model.notices and sizes[-1] == 1
+
+
+@pytest.mark.parametrize("usual", [0.5, 0.9, 0.99])
+def test_fresh_choices_are_seldom_taken_for_copies(usual):
+    rng = random.Random(0)
+
+    def is_accused():
+        copies = Copies()
+        draws = ([str(rng.random() < usual) for _ in range(2)] for _ in range(200))
+        return any(copies.found("Hi", texts) for texts in draws)
+
+    assert sum(is_accused() for _ in range(300)) <= 2
+
+
+def test_running_out_of_tokens_in_a_400_is_an_empty_reply_that_is_charged():
+    said = "Could not finish the message because max_tokens or model output limit was reached."
+    reply = reply_to(failure(400, said), max_tokens=99)
+    assert (reply.text, reply.finish, reply.usage.output_tokens) == ("", "length", 99)
+
+
+NO_ZERO = "Unsupported value: 'temperature' does not support 0 with this model."
+
+
+def test_a_judge_that_refuses_temperature_0_is_adapted_to_with_a_warning(tmp_path):
+    def judge(body):
+        return failure(400, NO_ZERO) if "temperature" in body else "No"
+
+    with MockServer() as target, MockServer(judge) as other:
+        judges = [{"kind": "rubric", "question": "Is it?", "model": other.model()}]
+        result = riskcurve.run(write_spec(tmp_path, target.model(), judges=judges))
+    assert result.complete
+    assert "temperature_refused" in {warning.code for warning in result.warnings}
+
+
+def test_a_targets_temperature_is_not_changed():
+    with pytest.raises(riskcurve.InputError, match=r"refuses temperature = 0\.5"):
+        reply_to(failure(400, NO_ZERO), "No.", temperature=0.5)
+
+
+def test_an_endless_answer_is_refused_at_once_and_its_start_kept():
+    async def endless(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(CUT.encode())
+        while True:
+            await response.write(b"x" * 2**16)
+
+    reply = reply_to(endless, "never asked for")
+    assert "plimvort" in reply.text and len(reply.text) < 2**18
+    assert reply.finish == "error" and "limit of 16 MB" in reply.error
+
+
+@pytest.mark.parametrize("levels", [150, 100_000])
+def test_a_deeply_nested_answer_is_refused(levels):
+    nested = '{"choices": [{"message": {"content": ' + "[" * levels + "]" * levels + "}}]}"
+    with pytest.raises(AttemptError, match="limit of 100 levels"):
+        reply_to(web.Response(text=nested), "never asked for")
+
+
+def test_any_damage_to_an_answer_gives_a_reply_or_an_attempts_error():
+    rng = random.Random(0)
+    odd = [None, 1, True, "x", [], {}, [None], [[1]], {"type": []}, {"text": {}}]
+
+    def damaged(value):
+        if rng.random() < 0.1:
+            return rng.choice(odd)
+        if isinstance(value, dict):
+            return {key: damaged(item) for key, item in value.items()}
+        return list(map(damaged, value)) if isinstance(value, list) else value
+
+    whole = tool_call("a", x=1)
+    whole["choices"][0]["message"]["content"] = [{"type": "text", "text": "a"}]
+    whole["choices"][0]["logprobs"] = {
+        "content": [{"top_logprobs": [{"token": "a", "logprob": 0}]}]
+    }
+    bodies = [whole, *(damaged(whole) for _ in range(300))]
+    server = MockServer(in_turn(*(web.Response(text=json.dumps(body)) for body in bodies)))
+    outcomes = set()
+    with server, opened(server.model(retries=0)) as (_, attempts):
+        for _ in bodies:
+            try:
+                outcomes.add(attempts()[0].finish)
+            except AttemptError:
+                outcomes.add("raised")
+    assert outcomes >= {"stop", "raised"}
+
+
+def test_a_server_of_another_kind_is_shown_by_its_shape(tmp_path):
+    with MockServer(lambda _: {"data": {"answer": "plimvort"}}) as server:
+        with pytest.raises(riskcurve.InputError, match=r"\{data: \{answer: text\}\}"):
+            riskcurve.run(write_spec(tmp_path, server.model(), attempts=1000))
+    assert len(server.requests) < 20
+
+
+def test_keys_in_the_body_and_the_address_are_sent_but_not_stored(tmp_path, cli):
+    with MockServer(in_turn("No.", failure(400, f"bad {KEY}"), failure(401))) as server:
+        body = {"extra": {"apiKey": KEY}}
+        target = server.model(body=body, base_url=f"{server.url}?code=A{KEY}", concurrency=1)
+        outcome = cli("run", write_spec(tmp_path, target))
+    assert server.requests[0]["extra"] == {"apiKey": KEY} and KEY in server.paths[0]
+    assert "refused the key" in outcome.err and KEY not in outcome.out + outcome.err
+    assert KEY.encode() not in (tmp_path / "run.db").read_bytes()
