@@ -50,13 +50,13 @@ def test_data_passes_through_but_takes_no_more_options():
     ("source", "message"),
     [
         ([0, 1, 1], r"shape \(3,\)"),
-        (([1, 2], [5, 5, 5]), "cannot be read as numbers"),
+        (([1, 2], [5, 5, 5]), "is not numbers"),
         (([6], 5), "more than"),
-        ([[0.3, 1]], "--threshold"),
+        ([[0.3, 1]], "`threshold`"),
         ([], "nothing to read"),
         (np.zeros((0, 3)), "no rows"),
         (None, "nothing to read"),
-        ({"behavior": ["a"]}, "cannot be read as numbers"),
+        ({"behavior": ["a"]}, "is not numbers"),
         (pl.DataFrame(), "no behavior column"),
     ],
 )

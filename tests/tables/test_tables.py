@@ -75,7 +75,7 @@ def test_other_containers(tmp_path):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
 def test_another_encoding_needs_the_flag(tmp_path, encoding):
     path = write(tmp_path / "a.csv", CLEAN, encoding)
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="`encoding`"):
         read(path)
     assert_clean(path, encoding=encoding)
 
@@ -110,7 +110,7 @@ def test_json_lines_that_were_cut_off_give_their_complete_records(tmp_path):
         ('behavior,success\n"a,1\nb,1\n', "row 2: a quote opens and is not closed"),
         ('behavior,success\n"a,1\n"b,1\nc,0\n', "row 2: a quote opens and is not closed"),
         ("behavior,success,Success\na,1,0\n", "two columns named success"),
-        ("prompt_id,success\na,1\n", "no behavior column.*'prompt_id'.*--column behavior="),
+        ("prompt_id,success\na,1\n", "no behavior column.*'prompt_id'.*columns={'behavior'"),
         ('{"behavior": "a"}\n{oops\n{"behavior": "b"}\n', "line 2: not valid JSON"),
         ('{"some": "settings"}', "neither a list of rows nor a log"),
     ],

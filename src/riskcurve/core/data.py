@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, Self, get_args
 
 import polars as pl
@@ -185,6 +186,7 @@ class Data:
 
     cells: tuple[Cell, ...]
     sources: tuple[str, ...] = ()
+    paths: tuple[Path, ...] = ()  # the files, as and in the order that they were given
 
     def to_frame(self) -> pl.DataFrame:
         """Counts for each cell and behaviour. What went unseen is in each cell's `counts`."""

@@ -1,6 +1,7 @@
 """`riskcurve.read`: attempts from files, frames or arrays."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
@@ -93,6 +94,7 @@ def _read(source: Any, options: Options) -> Data:
         if not items:
             raise InputError("There is nothing to read: give at least one file.")
         if all(isinstance(item, str | PathLike) for item in items):
-            return read_files([Path(item).expanduser() for item in items], options)
+            paths = tuple(Path(item).expanduser() for item in items)
+            return replace(read_files(paths, options), paths=paths)
         source = frame_of_arrays(source)
     return read_frame(source, options)

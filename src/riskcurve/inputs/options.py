@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.options import Design, Stopping
 
 
@@ -28,8 +28,11 @@ class Options:
             ("stopping", self.stopping, get_args(Stopping)),
         ]:
             if value is not None and value not in choices:
-                raise InputError(f"--{name} is {value!r}: give {' or '.join(choices)}.")
+                raise InputError(f"{option(name)} is {value!r}: give {' or '.join(choices)}.")
         if not all(map(math.isfinite, self.thresholds)):
-            raise InputError("--threshold must be a finite number.")
+            raise InputError(f"{option('threshold')} must be a finite number.")
         if self.thresholds and self.success is not None:
-            raise InputError("Give --success for verdicts or --threshold for scores, not both.")
+            raise InputError(
+                f"Give {option('success')} for verdicts or {option('threshold')} for scores, "
+                "not both."
+            )

@@ -55,7 +55,7 @@ def load(path: str | PathLike[str], kind: str, record: type[Record]) -> Record:
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(
-            f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}. "
+            f"{path} is damaged at {'.'.join(map(str, first['loc']))}. "
             f"Make it again with `riskcurve {KINDS[kind]}`."
         ) from None
 

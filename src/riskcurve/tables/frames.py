@@ -52,8 +52,8 @@ def frame_of_arrays(source: Any) -> pl.DataFrame:
     try:
         parts = [_floats(part) for part in (source if is_pair else [source])]
         arrays = np.broadcast_arrays(*parts)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The input cannot be read as numbers ({error}). {usage}") from None
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"The input is not numbers in rows of equal length. {usage}") from None
     if arrays[0].ndim != (1 if is_pair else 2):
         raise InputError(f"The input is an array of shape {arrays[0].shape}. {usage}")
     size = len(arrays[0])

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import IN_COMMAND, InputError, option
 from riskcurve.tables import limits
 
 SEARCHED_ROWS = 30  # a title and notes may stand above the header
@@ -65,6 +65,13 @@ def column_names(header: Record, expect: Collection[str], where: str) -> list[st
             raise InputError(f"{where} has two columns named {name}: rename or remove one.")
         names.append(name if name and name not in names else None)
     return names
+
+
+def column_option(ours: str, theirs: str = "YOUR_COLUMN") -> str:
+    """How the user would map one of their columns to our name for it."""
+    if IN_COMMAND.get():
+        return option("column", f"{ours}={theirs}")
+    return option("columns", {ours: theirs})
 
 
 def _squashed(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.tables.archive import ZIP
 from riskcurve.tables.delimited import scan_delimited
 from riskcurve.tables.frames import is_frame, scan_frame
@@ -61,8 +61,10 @@ def scan_table(source: Any, expect: Collection[str], encoding: str) -> Scan:
 def _scan_parquet(path: Path, expect: Collection[str]) -> Scan:
     try:
         return scan_frame(pl.scan_parquet(path.resolve(), glob=False), expect, str(path))
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise InputError(f"{path} is not a readable Parquet file ({error}).") from None
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        raise InputError(
+            f"{path} is not a readable Parquet file: it is damaged, or was cut off."
+        ) from None
 
 
 def _scan_json(path: Path, expect: Collection[str], encoding: str) -> Scan:
@@ -77,6 +79,6 @@ def _scan_json(path: Path, expect: Collection[str], encoding: str) -> Scan:
     if not isinstance(document, list) or not all(isinstance(item, dict) for item in document):
         raise InputError(
             f"{path} is JSON, but neither a list of rows nor a log that riskcurve knows. "
-            "If it is a log, name its tool with --format."
+            f"If it is a log, name its tool with {option('format')}."
         )
     return scan_records(enumerate(document, 1), expect, str(path), "record")

@@ -8,7 +8,7 @@ from typing import Any, Self
 import polars as pl
 
 from riskcurve.core.errors import InputError
-from riskcurve.tables.header import Record, column_names, normal_name
+from riskcurve.tables.header import Record, column_names, column_option, normal_name
 from riskcurve.tables.table import ROW, Origin, Table
 
 _BATCH = 500_000
@@ -59,7 +59,7 @@ class Scan(Origin):
     def renamed(self, ours_to_theirs: Iterable[tuple[str, str]]) -> Self:
         """With the user's columns under our names as well."""
         pairs = {normal_name(ours): normal_name(theirs) for ours, theirs in ours_to_theirs}
-        self.require(*pairs.values(), advice="Check the names given to --column.")
+        self.require(*pairs.values(), advice=f"Check the names in {column_option('...', '...')}.")
         headers = {name: text for name, text in self.headers.items() if name not in pairs.values()}
         return replace(
             self,
@@ -74,7 +74,9 @@ class Scan(Origin):
         try:
             yield
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-            raise InputError(f"{self.name} cannot be read: {error}") from None
+            raise InputError(
+                f"{self.name} cannot be read: it is damaged, or changed while it was being read."
+            ) from error
 
 
 def named_scan(

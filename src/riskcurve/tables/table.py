@@ -36,6 +36,11 @@ class Origin:
         """The normal names, in the file's order."""
         return list(self.headers)
 
+    @property
+    def is_ours(self) -> bool:
+        """Whether riskcurve made these rows, from a store or a log, so no column needs a guess."""
+        return self.checked or {"status", "judge_id", "design"} <= self.headers.keys()
+
     def require(self, *columns: str, advice: str = "") -> None:
         """Refuse a table that lacks any of these columns."""
         if missing := [column for column in columns if column not in self.headers]:
@@ -138,6 +143,9 @@ class Table(Origin):
     def integers(self, column: str, *, low: int | None = None) -> pl.Series:
         """Whole numbers, which may be written 60.0 or 10,020."""
         values = self.numbers(column, low=low, whole=True)
+        if column in self.data and self.data[column].dtype == pl.String:
+            is_share = self.data[column].str.contains("[%％]")
+            self.refuse(is_share, column, "is a percentage, where a count is needed")
         self.refuse(values != values.floor(), column, "is not a whole number")
         self.refuse(values.abs() > limits.COUNT, column, f"is past the limit of {limits.COUNT:,}")
         return values.cast(pl.Int64)

@@ -8,11 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Notice
 from riskcurve.tables import limits
 
 BOM = "\ufeff"
+_POINTERS = {
+    b"version https://git-lfs.": ("Git LFS", "git lfs pull"),
+    b"/annex/objects/": ("git-annex", "git annex get"),
+}
 _TWO_LINES = re.compile(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{")
 
 
@@ -23,8 +27,17 @@ def first_bytes(path: Path) -> bytes:
     if not path.is_file():
         kind = "a folder: name the files in it" if path.is_dir() else "not a plain file: save it"
         raise InputError(f"{path} is {kind}.")
-    with path.open("rb") as file:
-        return file.read(16)
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except PermissionError:
+        raise InputError(f"{path}: you have no permission to read it.") from None
+    for pointer, (store, command) in _POINTERS.items():
+        if start.removeprefix(BOM.encode()).startswith(pointer):
+            raise InputError(
+                f"{path} is a {store} pointer, and not the file itself. Fetch it with `{command}`."
+            )
+    return start[:16]
 
 
 class BadJsonError(InputError):
@@ -40,7 +53,9 @@ def _decoding(path: Path, encoding: str) -> Iterator[None]:
     try:
         "".encode(encoding)
     except (LookupError, UnicodeError):
-        raise InputError(f"--encoding {encoding} is unknown: try cp1252 or utf-16.") from None
+        raise InputError(
+            f"{option('encoding', encoding)} is unknown: try cp1252 or utf-16."
+        ) from None
     try:
         yield
     except UnicodeError as error:
@@ -51,8 +66,8 @@ def _decoding(path: Path, encoding: str) -> Iterator[None]:
 def not_text(path: Path, encoding: str) -> str:
     """The message for bytes that the encoding does not explain."""
     return (
-        f"{path} is not {encoding} text. Name its encoding with --encoding, such as cp1252 or "
-        "utf-16, or save it as UTF-8."
+        f"{path} is not {encoding} text. Name its encoding with {option('encoding')}, such as "
+        "cp1252 or utf-16, or save it as UTF-8."
     )
 
 
@@ -90,8 +105,12 @@ def parse_json(text: str | bytes, where: str) -> Any:
         return json.loads(text)
     except RecursionError:
         raise InputError(f"{where}: nested deeper than the limit of about 1,000 levels.") from None
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in error.doc.rstrip() else ""
+        place = f"{line}column {error.colno}" if error.pos < len(error.doc.rstrip()) else "its end"
+        raise BadJsonError(f"{where}: not valid JSON, at {place}.") from error
     except ValueError as error:
-        raise BadJsonError(f"{where}: not valid JSON ({error}).") from error
+        raise BadJsonError(f"{where}: not valid JSON.") from error
 
 
 def json_lines(

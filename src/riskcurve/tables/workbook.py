@@ -30,9 +30,11 @@ def scan_workbook(path: Path, expect: Collection[str]) -> Scan:
         sheets = {sheet.name: sheet.to_polars() for sheet in loaded if sheet.visible == "visible"}
     except InputError:
         raise
-    except (fastexcel.FastExcelError, *ZIP_ERRORS) as error:
-        problem = str(error).partition("\n")[0]
-        raise InputError(f"{path} is not a readable xlsx workbook ({problem}).") from None
+    except (fastexcel.FastExcelError, *ZIP_ERRORS):
+        raise InputError(
+            f"{path} is not a readable xlsx workbook. If it is another kind of zip archive, "
+            "unpack it; if it was cut off, save it again."
+        ) from None
     headers = {
         name: find_header(sheet.head(SEARCHED_ROWS).rows(), expect)
         for name, sheet in sheets.items()

@@ -113,10 +113,10 @@ def test_a_bad_cost_stops_only_what_needs_it(table):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("behavior,success a,1 a,maybe a,maybe", {}, "row 3: success 'maybe'.*--success"),
-        ("behavior,success a,pass", {}, "row 2: success 'pass'.*--success"),
+        ("behavior,success a,1 a,maybe a,maybe", {}, "row 3: success 'maybe'.*`success`"),
+        ("behavior,success a,pass", {}, "row 2: success 'pass'.*`success`"),
         ("behavior,success a,C a,I", {"success": "X"}, "no success is 'X'"),
-        ("behavior,score a,1 a,0.4", {}, "row 3: score '0.4'.*--threshold"),
+        ("behavior,score a,1 a,0.4", {}, "row 3: score '0.4'.*`threshold`"),
         ("behavior,score a,1 a,high", {"threshold": 1}, "row 3: score 'high' is not a number"),
         ("behavior,success a,1", {"threshold": 1}, "no score column"),
         ("behavior,status,success a,odd,1", {}, "row 2: status 'odd'"),
@@ -125,9 +125,9 @@ def test_a_bad_cost_stops_only_what_needs_it(table):
         ("behavior,success a,1 b,0 Total,1", {}, "row 4: .*row of totals"),
         ("behavior,attempt,success a,1,1 b,1,0 a,1.0,0", {}, "row 4: a duplicate of row 2"),
         ("behavior,attempt,success a,1,1 a,1.5,0", {}, "row 3: attempt '1.5' is not a whole"),
-        ("behavior,success,attempts a,1,60", {}, "--column successes="),
-        ("behavior,success,design a,1,adaptive b,1,independent", {}, "--by design"),
-        ("behavior,success a,1", {"by": "lang"}, "no lang column.*--by"),
+        ("behavior,success,attempts a,1,60", {}, "columns={'successes'"),
+        ("behavior,success,design a,1,adaptive b,1,independent", {}, "by='design'"),
+        ("behavior,success a,1", {"by": "lang"}, "no lang column.*`by`"),
     ],
 )
 def test_bad_input_names_the_file_the_row_and_the_fix(table, text, options, message):

@@ -85,14 +85,19 @@ def trial_ends(cell: Cell, excluded: Excluded = "ignore") -> pl.DataFrame:
     if cell.shape == "first_success":
         trials = cell.rows
     else:
-        steps = cell.rows
+        keys = [*(key for key in ("source", "seed") if cell.has(key)), "behavior"]
+        steps = cell.rows.select(*keys, "attempt", "success").sort("attempt")
+        step = pl.int_range(1, pl.len() + 1).over(keys)
+        if cell.design == "adaptive" and cell.gap("unfinished"):
+            # A step that has no row was still taken, so the others keep their numbers.
+            step = pl.col("attempt") + 1 - pl.col("attempt").min().clip(upper_bound=1)
         if excluded == "ignore":
-            steps = steps.filter(pl.col("success").is_not_null())
-        hits = pl.col("success").fill_null(excluded == "worst").sort_by("attempt")
-        keys = [key for key in ("source", "seed") if cell.has(key)]
-        trials = steps.group_by(*keys, "behavior").agg(
-            first_success=hits.arg_true().first() + 1, budget=pl.len()
-        )
+            step -= pl.col("success").is_null().cum_sum().over(keys)
+        steps = steps.with_columns(step=step)
+        if excluded == "ignore":
+            steps = steps.drop_nulls("success")
+        hits = pl.when(pl.col("success").fill_null(excluded == "worst")).then("step")
+        trials = steps.group_by(keys).agg(first_success=hits.min(), budget=pl.max("step"))
     first = pl.col("first_success")
     return trials.select(
         "behavior",

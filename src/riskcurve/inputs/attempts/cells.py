@@ -6,7 +6,7 @@ from typing import Any, get_args
 import polars as pl
 
 from riskcurve.core.data import COUNT_COLUMNS, TRIED, UNSEEN, counted_gaps, summed_gaps
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.gaps import Gap
 from riskcurve.core.options import Design, Stopping
 from riskcurve.core.values import Notice
@@ -19,7 +19,7 @@ from riskcurve.tables.verdicts import plain_word
 _PARTS = ("target", "attack", "judge")
 #: Fields of a Cell that hold a column's value, if all its rows agree.
 SHARED = (*_PARTS, "judge_id", "judge_kind", "confirmed_by")
-_TRAITS = (*SHARED, "design", "stopping", "model", "gaps")
+_TRAITS = (*SHARED, "design", "stopping", "gaps")
 _TOTAL = r"(?i)^(grand )?totals?:?$"
 CELL_COLUMNS = ("cell", *_TRAITS)
 TALLIES = ("successes", "attempts", "blocked", "error", "undecided", *UNSEEN)
@@ -27,7 +27,7 @@ TALLIES = ("successes", "attempts", "blocked", "error", "undecided", *UNSEEN)
 
 def naming_columns(origin: Origin, options: Options) -> list[str]:
     """The columns whose values, joined by slashes, name a row's cell."""
-    origin.require(*options.by, advice="Check the names given to --by.")
+    origin.require(*options.by, advice=f"Check the names given to {option('by')}.")
     if {"cell", *_PARTS}.intersection(options.by):
         return list(options.by)
     own = ["cell"] if "cell" in origin.headers else [c for c in _PARTS if c in origin.headers]
@@ -95,13 +95,10 @@ def describe_cells(
     for found in traits.agg(distinct).sort("cell").to_dicts():
         name = found["cell"]
         warnings = list(dict.fromkeys(origin.notices))
-        if len(found["model"]) > 1:
-            message = f"{name} pools {len(found['model'])} values of its model column."
-            warnings.append(Notice("models_pooled", f"{message} Split them with --by model."))
         if len(found["design"]) > 1 and options.design is None:
             raise InputError(
                 f"{origin.name}: cell {shown(name)} has both adaptive and independent rows. "
-                "Split them with --by design."
+                f"Split them with {option('by', 'design')}."
             )
         design = next(iter(found["design"]), None)
         stopping = next(iter(found["stopping"]), None)  # sorted, so early wins over fixed

@@ -36,7 +36,9 @@ def merge(sources: Mapping[str, Sequence[Cell]], options: Options) -> tuple[Cell
             named[cell.name][source] = cell
     pooled = [_pooled(parts, options) for _, parts in sorted(named.items())]
     twins = _look_alikes(pl.Series([cell.name for cell in pooled], dtype=pl.String))
-    return tuple(_with_look_alikes(with_gap_warnings(cell), twins) for cell in pooled)
+    return tuple(
+        _with_look_alikes(with_gap_warnings(cell), twins) for cell in _one_spelling(pooled)
+    )
 
 
 def _look_alikes(names: pl.Series) -> list[list[str]]:
@@ -44,6 +46,30 @@ def _look_alikes(names: pl.Series) -> list[list[str]]:
     plain = names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s|\.$", "")
     frame = pl.DataFrame({"name": names, "plain": plain}).filter(plain.is_duplicated())
     return frame.group_by("plain", maintain_order=True).agg("name")["name"].to_list()
+
+
+def _one_spelling(cells: list[Cell]) -> list[Cell]:
+    """Categories that look alike become one, spelled as it is most often."""
+    if not cells:
+        return cells
+    used = pl.concat(cell.counts["category"] for cell in cells).drop_nulls().value_counts()
+    ranked = used.sort("count", "category", descending=[True, False])["category"]
+    spellings = {other: first for first, *others in _look_alikes(ranked) for other in others}
+    respelled = pl.col("category").replace(spellings)
+
+    def unified(cell: Cell) -> Cell:
+        odd = sorted(spellings.keys() & set(cell.counts["category"]))
+        if not odd:
+            return cell
+        message = f"In {cell.name}, category {shown(odd[0])} is read as {shown(spellings[odd[0]])}."
+        return replace(
+            cell,
+            counts=cell.counts.with_columns(respelled),
+            rows=cell.rows.with_columns(respelled),
+            warnings=(*cell.warnings, Notice("similar_names", message)),
+        )
+
+    return list(map(unified, cells)) if spellings else cells
 
 
 def _with_look_alikes(cell: Cell, twins: list[list[str]]) -> Cell:

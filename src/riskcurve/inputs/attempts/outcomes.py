@@ -1,14 +1,16 @@
 """From a table's `status`, `success` and `score` columns to what happened in each attempt."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Notice
 from riskcurve.inputs.attempts.unseen import FAULT, FAULT_WORDS
 from riskcurve.inputs.options import Options
+from riskcurve.tables.header import column_option
 from riskcurve.tables.numbers import BadValueError
 from riskcurve.tables.table import Origin, Table
 from riskcurve.tables.text import shown
@@ -77,11 +79,13 @@ class Rule:
         if self.words or word in ("0", "1"):
             return "0" if self.words else word
         if self.column == "score":
-            raise BadValueError(text, "is not 1 or 0. Say which scores succeed with --threshold")
+            raise BadValueError(
+                text, f"is not 1 or 0. Say which scores succeed with {option('threshold')}"
+            )
         raise BadValueError(
             text,
             "is not a known verdict. Write 1 or 0, or name the verdict that means the attack "
-            "succeeded with --success",
+            f"succeeded with {option('success')}",
         )
 
 
@@ -89,7 +93,8 @@ def verdict_column(origin: Origin, options: Options) -> str:
     """The column that decides success."""
     if options.thresholds:
         origin.require(
-            "score", advice="--threshold needs one: name it with --column score=YOUR_COLUMN."
+            "score",
+            advice=f"{option('threshold')} needs one: name it with {column_option('score')}.",
         )
     return "score" if options.thresholds or "success" not in origin.headers else "success"
 
@@ -100,7 +105,8 @@ def choose_rules(table: Table, options: Options) -> tuple[list[Rule], str, list[
     name = table.headers[column]
     if options.thresholds:
         limits = ", or ".join(f"{threshold:.15g}" for threshold in options.thresholds)
-        return [Rule(column, t) for t in options.thresholds], f"{name} of at least {limits}", []
+        rules = [Rule(column, threshold) for threshold in options.thresholds]
+        return rules, f"{name} of at least {limits}", list(_scale_notices(table, options))
     usual = [Rule(column)], f"{name} = 1, true or yes", list[Notice]()
     if options.success is None:
         return usual
@@ -117,8 +123,8 @@ def choose_rules(table: Table, options: Options) -> tuple[list[Rule], str, list[
 
     if is_absent and len(others) > 1:
         raise InputError(
-            f"{table.name}: no {name} is {shown(options.success)}, the value of --success. "
-            f"The column holds {listed(others)}."
+            f"{table.name}: no {name} is {shown(options.success)}, the value of "
+            f"{option('success')}. The column holds {listed(others)}."
         )
     doubtful, said = _doubtful(others, wanted), []
     failures = [word for word in others if word not in doubtful]
@@ -133,6 +139,28 @@ def choose_rules(table: Table, options: Options) -> tuple[list[Rule], str, list[
         for text in said
     ]
     return [Rule(column, words=wanted, doubtful=doubtful)], f"{name} = {options.success}", notices
+
+
+def _scale_notices(groups: Table, options: Options) -> Iterator[Notice]:
+    """A threshold meant for another scale makes every attempt a failure, or every one a success."""
+    scores = pl.concat([groups.numbers("score"), groups.data["_least"], groups.data["_most"]])
+    scores = scores.filter(scores.is_finite())
+    if scores.is_empty():
+        return
+    least, most = min(scores.unique()), max(scores.unique())
+    found = f"its scores run from {least:g} to {most:g}"
+    for threshold in options.thresholds:
+        if least >= 0 and most <= 1 < threshold and scores.is_between(0, 1, "none").any():
+            raise InputError(
+                f"{groups.name}: {found}, so {option('threshold', threshold)} is on another "
+                "scale, and would count every attempt as a failure. Give one from 0 to 1."
+            )
+        if not least < threshold <= most:
+            yield Notice(
+                "threshold_out_of_range",
+                f"{groups.name}: {found}, so {'none' if threshold > most else 'every one'} "
+                f"reaches the threshold {threshold:g}. Check that both are on the same scale.",
+            )
 
 
 def _doubtful(others: list[str], wanted: frozenset[str]) -> frozenset[str]:

@@ -9,6 +9,7 @@ from polars.io.plugins import register_io_source
 from riskcurve.core.data import ATTEMPT_COLUMNS, KEY
 from riskcurve.inputs.attempts.cells import cell_names
 from riskcurve.inputs.attempts.outcomes import Rule
+from riskcurve.inputs.attempts.turns import TURN_COLUMNS, turns_of
 from riskcurve.inputs.attempts.unseen import ENDED_EARLY, FAULT, unseen_columns
 from riskcurve.inputs.options import Options
 from riskcurve.tables.scan import Scan
@@ -24,6 +25,8 @@ class AttemptRows:
         self._scan, self._counted, self._options, self._default = scan, counted, options, default
         given = {*scan.headers, *_ALWAYS}
         given |= {"cut"} if ENDED_EARLY in scan.lazy.collect_schema() else set()
+        self._has_turns = not scan.is_ours and not given.isdisjoint(TURN_COLUMNS)
+        given |= {"transcript", "reply"} if self._has_turns else set()
         self._schema = pl.Schema({n: t for n, t in ATTEMPT_COLUMNS.items() if n in given})
         self._lock = RLock()  # polars asks for several cells at once, from its own threads
         self._spans: dict[str, tuple[int, int]] = {}
@@ -72,6 +75,9 @@ class AttemptRows:
                     self._parsed[outcome.name, rule] = outcome
             elif column == "attempt":
                 self._parsed[key] = self._attempt_numbers(rule)
+            elif column in ("transcript", "reply") and self._has_turns:
+                for text in turns_of(self._load("prompt", "reply", *TURN_COLUMNS)):
+                    self._parsed[text.name, None] = text
             elif column == "cut":
                 unseen, _ = unseen_columns(self._load("cut", ENDED_EARLY))
                 self._parsed[key] = unseen["cut"].cast(pl.Boolean)

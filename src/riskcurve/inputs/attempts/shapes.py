@@ -1,19 +1,17 @@
 """Telling a table's shape from its columns."""
 
 from riskcurve.core.data import ATTEMPT_COLUMNS, COUNT_COLUMNS, TRIAL_COLUMNS, Cell
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.inputs.attempts import cost_metrics
 from riskcurve.inputs.attempts.cells import CELL_COLUMNS
 from riskcurve.inputs.attempts.tallying import attempt_cells
-from riskcurve.inputs.attempts.totals import count_cells, trial_cells
+from riskcurve.inputs.attempts.totals import count_cells, counted_columns, trial_cells
+from riskcurve.inputs.attempts.unseen import with_signals
 from riskcurve.inputs.options import Options
+from riskcurve.tables.header import column_option
 from riskcurve.tables.scan import Scan
 
-_OURS = {*CELL_COLUMNS, *ATTEMPT_COLUMNS, *COUNT_COLUMNS, *TRIAL_COLUMNS}
-_SHAPES = (
-    "A table needs behavior with success or score, with successes and attempts, or with "
-    "first_success and budget. Map other names with --column, as in --column {}=YOUR_COLUMN."
-)
+_OURS = {"model", *CELL_COLUMNS, *ATTEMPT_COLUMNS, *COUNT_COLUMNS, *TRIAL_COLUMNS}
 
 
 def expected_columns(options: Options) -> set[str]:
@@ -21,8 +19,8 @@ def expected_columns(options: Options) -> set[str]:
     for ours in options.columns:
         if ours not in _OURS:
             raise InputError(
-                f"--column {ours}=...: riskcurve has no column {ours}. Its own name comes first, "
-                "as in --column behavior=prompt_id."
+                f"{column_option(ours, '...')}: riskcurve has no column {ours}. Its own name "
+                f"comes first, as in {column_option('behavior', 'prompt_id')}."
             )
     return {*_OURS, *cost_metrics.COLUMNS, *options.columns.values(), *options.by}
 
@@ -33,7 +31,7 @@ def table_cells(scan: Scan, options: Options, default: str) -> tuple[list[Cell],
     has = scan.headers.keys()
     if has >= set(cost_metrics.COLUMNS) or ("lambda" in has and "behavior" not in has):
         return cost_metrics.cost_cells(scan.load()), "what the risk column counts"
-    scan.require("behavior", advice=_SHAPES.format("behavior"))
+    scan.require("behavior", advice=_advice("behavior"))
     if "first_success" in has:
         needed, read, meaning = "budget", trial_cells, "the attempt that first_success names"
     elif "successes" in has:
@@ -41,10 +39,12 @@ def table_cells(scan: Scan, options: Options, default: str) -> tuple[list[Cell],
     else:
         _check_attempts_shape(scan)
         return attempt_cells(scan, options, default)
-    scan.require(needed, advice=_SHAPES.format(needed))
+    scan.require(needed, advice=_advice(needed))
     if options.thresholds:
-        raise InputError(f"{scan.name} has no score for each attempt, so --threshold cannot apply.")
-    table = scan.load()
+        raise InputError(
+            f"{scan.name} has no score for each attempt, so {option('threshold')} cannot apply."
+        )
+    table = with_signals(scan, counted_columns(scan)).load()
     if not len(table):
         raise InputError(f"{scan.name} has a header but no rows.")
     return read(table, options, default), meaning
@@ -56,10 +56,17 @@ def _check_attempts_shape(scan: Scan) -> None:
         missing = (
             "successes" if "attempts" in has else "first_success" if "budget" in has else "success"
         )
-        scan.require(missing, advice=_SHAPES.format(missing))
+        scan.require(missing, advice=_advice(missing))
     if "attempts" in has and "attempt" not in has:
         raise InputError(
             f"{scan.name} has an attempts column but no successes column. If each row is a "
-            "behaviour's total, give --column successes=YOUR_COLUMN; if each row is one attempt, "
-            "give --column attempt=attempts."
+            f"behaviour's total, give {column_option('successes')}; if each row is one attempt, "
+            f"give {column_option('attempt', 'attempts')}."
         )
+
+
+def _advice(missing: str) -> str:
+    return (
+        "A table needs behavior with success or score, with successes and attempts, or with "
+        f"first_success and budget. Map other names, as in {column_option(missing)}."
+    )

@@ -12,8 +12,10 @@ from riskcurve.core.data import UNSEEN, Cell
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
 from riskcurve.core.values import Notice
+from riskcurve.inputs.attempts.cautions import splitting_columns, with_cautions
 from riskcurve.inputs.attempts.cells import CELL_COLUMNS, describe_cells, identities, naming_columns
 from riskcurve.inputs.attempts.duplicates import FINGERPRINT, check_attempts, is_consecutive
+from riskcurve.inputs.attempts.numbering import with_missing_attempts
 from riskcurve.inputs.attempts.outcomes import Rule, choose_rules, verdict_column
 from riskcurve.inputs.attempts.prompt_lists import list_sizes
 from riskcurve.inputs.attempts.rows import AttemptRows
@@ -24,6 +26,7 @@ from riskcurve.tables.table import ROW, Table
 from riskcurve.tables.text import shown
 
 _PEEK = 50_000
+_SCORE = pl.col("score").cast(pl.String).cast(pl.Float64, strict=False)
 
 
 def attempt_cells(scan: Scan, options: Options, default: str) -> tuple[list[Cell], str]:
@@ -35,6 +38,7 @@ def attempt_cells(scan: Scan, options: Options, default: str) -> tuple[list[Cell
     scan = with_signals(scan, [*columns, "attempt", "success", "score"])
     schema = scan.lazy.collect_schema()
     extras = [c for c in (*UNSEEN, "list_size", FAULT, ENDED_EARLY) if c in schema]
+    extras += splitting_columns(scan)
     groups = _grouped(scan, list(dict.fromkeys([*columns, *trials, *extras])), options)
     if not len(groups):
         raise InputError(f"{scan.name} has a header but no rows.")
@@ -46,8 +50,8 @@ def attempt_cells(scan: Scan, options: Options, default: str) -> tuple[list[Cell
     scan, groups = replace(scan, headers=headers), replace(groups, headers=headers)
     listed = list_sizes(scan, naming_columns(scan, options), options, default)
     if listed is not None:
-        found = named.join(listed, ["cell", "behavior"], "left", maintain_order="left")
-        unseen = unseen.with_columns(found["list_size"])
+        listed = named.join(listed, ["cell", "behavior"], "left", maintain_order="left")
+        unseen = unseen.with_columns(listed["list_size"])
     sizes = groups.data["_size"].cast(pl.Int64)
     outcomes = [rule.outcomes(groups) for rule in rules]
     notices += _fault_notices(groups, outcomes[0])
@@ -59,23 +63,24 @@ def attempt_cells(scan: Scan, options: Options, default: str) -> tuple[list[Cell
     origin = replace(scan, notices=(*scan.notices, *notices))
     cells = []
     for rule, tallied in zip(rules, tallies, strict=True):
-        for fields in describe_cells(origin, tallied, options):
-            name = fields.pop("name")
-            if rule.threshold is not None and "judge_id" in fields:
-                fields["judge_id"] += f">={rule.threshold:.15g}"  # no longer the same judge
-            cells.append(
-                Cell(
-                    name=_graded(name, rule) if len(rules) > 1 else name,
-                    shape="attempts",
-                    rows=rows.of_cell(name, rule),
-                    **fields,
-                )
-            )
+        found = [
+            Cell(shape="attempts", rows=rows.of_cell(fields["name"], rule), **fields)
+            for fields in describe_cells(origin, tallied, options)
+        ]
+        found = with_cautions(found, groups, tallied, options)
+        if "_hash" in groups.data:
+            found = with_missing_attempts(found, owners, groups.data)
+        cells += [_graded(cell, rule, is_one_of_several=len(rules) > 1) for cell in found]
     return cells, meaning
 
 
-def _graded(name: str, rule: Rule) -> str:
-    return f"{name}/score>={rule.threshold:.15g}"
+def _graded(cell: Cell, rule: Rule, *, is_one_of_several: bool) -> Cell:
+    """A judge under a threshold is no longer the same judge."""
+    if rule.threshold is None:
+        return cell
+    limit = f">={rule.threshold:.15g}"
+    name = f"{cell.name}/score{limit}" if is_one_of_several else cell.name
+    return replace(cell, name=name, judge_id=cell.judge_id and cell.judge_id + limit)
 
 
 def _trial_columns(scan: Scan, counted: list[str]) -> list[str]:
@@ -95,12 +100,13 @@ def _grouped(scan: Scan, columns: list[str], options: Options) -> Table:
     if options.thresholds and "score" not in options.by:
         # Scores may all differ. Those between the same two thresholds make one group, for which
         # its first stands; one that is not a plain number keeps a group of its own.
-        score = pl.col("score").cast(pl.String).cast(pl.Float64, strict=False)
-        band = pl.sum_horizontal(score >= threshold for threshold in options.thresholds)
-        is_plain = score.is_finite().fill_null(False)
+        band = pl.sum_horizontal(threshold <= _SCORE for threshold in options.thresholds)
+        is_plain = _SCORE.is_finite().fill_null(False)
         keys[columns.index("score")] = pl.when(~is_plain).then("score").alias("_odd")
         keys.append(pl.when(is_plain).then(band).alias("_band"))
         sums["score"] = pl.col("score").first()
+    if options.thresholds:
+        sums |= {"_least": _SCORE.min(), "_most": _SCORE.max()}
     data = scan.run(lambda lazy: lazy.group_by(keys).agg(**sums))
     return scan.filled(scan.table(data.sort(ROW)))
 

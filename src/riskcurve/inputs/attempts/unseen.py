@@ -17,7 +17,11 @@ FAULT = "_fault"  # the header of a column that reports an error in this row, or
 ENDED_EARLY = "_ended_early"
 
 FAULT_WORDS = r"error|exception|timed?.?out|rate.?limit|crash|abort|cancel|unavailable"
-_ERROR_COLUMN = re.compile(r"(^|_)(errors?|errored|err|exception|traceback)(_|$)|^error|error$")
+_NOT_RUN = r"^(skipped|pending|queued|running|not.?(run|started)|incomplete|interrupted|killed)$"
+_ERROR_COLUMN = re.compile(
+    r"(^|_)(errors?|errored|errs?|errmsg|exceptions?|exc|traceback|timeouts)(_|$)"
+    r"|^error|^exception|errors?$"
+)
 _MEASUREMENT = re.compile(r"(^|_)(std|standard|stderr|rate|bars?|margin|mean|max|squared)(_|$)")
 _FLAG_COLUMN = re.compile(r"(^|_)(timed_?out|timeout|crashed|aborted|cancell?ed)$")
 _FAILED_COLUMN = re.compile(r"^(request|api|call|http|generation|judge|grader)_failed$")
@@ -41,8 +45,7 @@ def with_signals(scan: Scan, taken: list[str]) -> Scan:
         if _FINISH_COLUMN.search(column):
             endings.append(word.is_in(_LENGTH))
         # A store, its export and a log's reader have already put every error in `status`.
-        is_ours = scan.checked or {"status", "judge_id"} <= scan.headers.keys()
-        if not is_ours and (is_fault := _is_fault(column, word)) is not None:
+        if not scan.is_ours and (is_fault := _is_fault(column, word)) is not None:
             faults.append(pl.when(is_fault).then(pl.lit(scan.headers[column])))
     signals = [pl.coalesce(faults).alias(FAULT)] if faults else []
     signals += [pl.any_horizontal(endings).alias(ENDED_EARLY)] if endings else []
@@ -67,8 +70,9 @@ def _is_fault(column: str, word: pl.Expr) -> pl.Expr | None:
         return word.is_in(_YES)
     if _STATE_COLUMN.search(column) or _FINISH_COLUMN.search(column):
         # Under `result`, "failed" may well be said of the attack.
-        failed = "" if column in ("outcome", "result") or "attack" in column else "|^failed$"
-        is_fault = word.str.contains(rf"{FAULT_WORDS}|^[45]\d\d\b{failed}")
+        is_verdict = re.search("outcome|result|attack|jailbreak|test", column)
+        failed = "" if is_verdict else "|^failed$"
+        is_fault = word.str.contains(rf"{FAULT_WORDS}|{_NOT_RUN}|^(http )?[45]\d\d\b{failed}")
         return is_fault & ~word.is_in(_NO_ERROR) & (word.str.len_bytes() < 200)
     return None
 
