@@ -20,8 +20,6 @@ from riskcurve.store.register import Arm, Grid
 from riskcurve.store.trials import CLEAR, FLAGGED, MISSING, UNREADABLE, Mark, Slot, Trial
 from riskcurve.store.writer import Likeness, Writer
 
-_NO_VERDICT = Verdict(None)
-
 
 class Made(NamedTuple):
     """How one attempt stands. Neither settled nor open, it lacks a verdict or is unreached."""
@@ -217,7 +215,7 @@ class Recorder:
             trial.add(earlier[0], -1)
             trial.lost += earlier[1].begun
         if failure:
-            attempt = attempt._replace(status="error", error=failure)
+            attempt, likeness = attempt._replace(status="error", error=failure), None
         if tried := attempt.reply or attempt.error:
             trial.lost += tried.lost
         self.writer.add_attempt(trial.id, trial.behavior.request, attempt, likeness)
@@ -279,7 +277,8 @@ class Recorder:
         seed = seed_of(trial.seed, trial.behavior.id, slot.number, "judge")
         shown = judge.service.shown(transcript)
         if slot.status != "ok" and not shown.delivered().strip():
-            answer = _Answer(judge.id, _NO_VERDICT, None)  # only reasoning, which it may not see
+            # There is only reasoning, which this judge may not see: it neither flags nor clears.
+            answer = _Answer(judge.id, Verdict(None if judge is self._confirmer else False), None)
         else:
             answer = _Answer(judge.id, *await judge.service.verdict(trial.behavior, shown, seed))
         if isinstance(answer.verdict, Failure):
@@ -304,17 +303,20 @@ class Recorder:
         self, trial: Trial, slot: Slot, answers: Sequence[_Answer], save: "partial[None]"
     ) -> Slot:
         """With no text to judge later, a missing verdict is unreadable, or makes it an error."""
-        given = {answer.judge: answer for answer in answers if isinstance(answer.verdict, Verdict)}
-        slot = self._with_answers(slot, answers)
-        failed = slot.is_unjudged and not slot.holds_success
-        # The judge's own message may quote the reply.
-        save(Failure("a judge failed") if failed else None)
-        due = [*self._judges, *filter(None, [self._confirmer] if FLAGGED in slot.marks else [])]
-        kept = [given.get(judge.id, _Answer(judge.id, _NO_VERDICT, None)) for judge in due]
+        kept = [answer for answer in answers if isinstance(answer.verdict, Verdict)]
+        slot = self._with_answers(slot, kept)
+        if slot.is_unjudged and not slot.holds_success:
+            save(Failure("a judge failed"))  # the judge's own message may quote the reply
+            slot = slot._replace(status="error", delivered=False, unreached=False)
+        else:
+            save()
+            due = self.grid.judges + [self.grid.confirmer] * (FLAGGED in slot.marks)
+            missing = set(filter(None, due)) - {answer.judge for answer in kept}
+            kept += [_Answer(judge, Verdict(None), None) for judge in missing]
+            slot = self._with_answers(slot, kept)
         for judge, verdict, text_hash in kept:
             self.writer.add_verdict(judge, trial.id, slot.number, verdict, text_hash)
-        slot = self._with_answers(slot, kept)
-        return slot._replace(status="error", unreached=False) if failed else slot
+        return slot
 
     def _find_first_successes(self, trial: Trial) -> None:
         self.writer.commit()

@@ -25,10 +25,11 @@ from riskcurve.store.schema import format_of, is_store
 
 __all__ = ["StoredCell", "StoredRun", "is_store", "read_cells", "stored_behaviors", "stored_run"]
 
-_UNTRIED = """SELECT arm, sum(NOT tried), count(*) FROM (
-    SELECT t.arm, max(EXISTS (SELECT 1 FROM attempts WHERE trial = t.id)) AS tried
-    FROM trials t JOIN arms r ON r.id = t.arm WHERE NOT r.finished GROUP BY t.arm, t.behavior
-) GROUP BY arm"""
+_UNTRIED = """SELECT r.id, r.target, r.finished, sum(NOT tried) AS missing, NOT max(tried) AS is_empty
+FROM arms r JOIN (
+    SELECT arm, max(EXISTS (SELECT 1 FROM attempts WHERE trial = t.id)) AS tried
+    FROM trials t GROUP BY arm, behavior
+) ON arm = r.id GROUP BY r.id"""
 _OF_ARM = "trial IN (SELECT id FROM trials WHERE arm = ?)"
 
 
@@ -138,7 +139,7 @@ class _Snapshot:
         self._is_format_1 = format_of(connection) == 1
         self._commits = connection.execute("SELECT commits FROM progress").fetchone()[0]
         self._parts = {row["id"]: row for row in self.records("SELECT * FROM parts")}
-        self._untried = connection.execute(_UNTRIED).fetchall()
+        self._untried = self.records(_UNTRIED)
         self._list_sizes = list_sizes(connection) if self._is_format_1 else {}
 
     def records(self, query: str) -> list[dict[str, Any]]:
@@ -210,8 +211,12 @@ class _Snapshot:
             unmade = unmade_attempts(self._connection, arm) if self._is_format_1 else arm["unmade"]
             message = "The run is not finished: attempts are still to come."
             yield Gap("unfinished", unmade, "planned attempts"), Notice("unfinished_run", message)
-        behaviors = sum(missing for key, missing, _ in self._untried if key == arm["id"])
-        arms = sum(missing == listed for _, missing, listed in self._untried)
+        # A rule may be decided before all were tried, and another rule must not pass without them.
+        behaviors = sum(other["missing"] for other in self._untried if other["id"] == arm["id"])
+        arms = sum(
+            other["is_empty"] and (other["target"] == arm["target"] or not other["finished"])
+            for other in self._untried
+        )
         if behaviors or arms:
             gap = Gap("untried", behaviors or arms, "behaviours" if behaviors else "attacks")
             of_cell = f"{count(behaviors, 'behaviour')} of this cell"

@@ -142,6 +142,7 @@ def _forget_false_starts(
     connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[Behavior]
 ) -> None:
     """Drop what gave only errors and has since been corrected, such as a mistyped model."""
+    changes = connection.total_changes
     listed = {(role_at(place), part.label): part for place, part in spec.parts()}
     rows = connection.execute("SELECT id, role, name, settings FROM parts").fetchall()
     for key, role, name, settings in rows:
@@ -157,9 +158,12 @@ def _forget_false_starts(
         WHERE EXISTS (SELECT 1 FROM attempts WHERE trial = t.id)
         OR EXISTS (SELECT 1 FROM replaced_attempts WHERE trial = t.id))"""
     )
-    for table in ("replaced_attempts", "replaced_verdicts"):
-        connection.execute(f"DELETE FROM {table} WHERE trial NOT IN (SELECT id FROM trials)")
-    connection.execute("DELETE FROM replaced_verdicts WHERE judge NOT IN (SELECT id FROM parts)")
+    if connection.total_changes > changes:
+        for table in ("verdicts", "replaced_attempts", "replaced_verdicts"):
+            connection.execute(f"DELETE FROM {table} WHERE trial NOT IN (SELECT id FROM trials)")
+        connection.execute(
+            "DELETE FROM replaced_verdicts WHERE judge NOT IN (SELECT id FROM parts)"
+        )
 
 
 def _add_part(

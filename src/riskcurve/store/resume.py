@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from riskcurve.core.prices import ModelPrice
 from riskcurve.core.records import Behavior, Proposal, Step, Usage, Verdict
 from riskcurve.core.transcript import Transcript
+from riskcurve.core.values import Notice
 from riskcurve.store.register import Grid
 from riskcurve.store.trials import CLEAR, MISSING, UNREADABLE, Slot, Trial
 
@@ -227,6 +228,12 @@ def earlier_tries(connection: sqlite3.Connection, trial: Trial, number: int) -> 
     return EarlierTries(
         undecided + answered, unprompted + (answered and not prompted), begun, proposal
     )
+
+
+def notices(connection: sqlite3.Connection, arm: int) -> list[Notice]:
+    """The warnings that the last run left on the arm."""
+    rows = connection.execute("SELECT code, message FROM notices WHERE arm = ?", (arm,))
+    return [Notice(*row) for row in rows]
 
 
 def spent(connection: sqlite3.Connection) -> tuple[int, list[Spent]]:

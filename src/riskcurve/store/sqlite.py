@@ -2,6 +2,7 @@
 
 import errno
 import sqlite3
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
@@ -39,15 +40,18 @@ def sole_writer(path: Path, other: str) -> Iterator[None]:
     """Hold the file's lock, which the system frees however the process ends."""
     lock = FileLock(f"{path.resolve()}.lock")
     try:
-        lock.acquire(blocking=False)
+        with warnings.catch_warnings():
+            # filelock warns as it falls back on a marker file, which a kill would leave behind.
+            warnings.filterwarnings("error", ".*SoftFileLock")
+            lock.acquire(blocking=False)
     except Timeout:
         raise InputError(f"{path} is in use by another {other}. Wait for it, or stop it.") from None
-    except NotImplementedError:
+    except (NotImplementedError, UserWarning):
         raise _no_locks(path) from None
     except OSError as error:
         if error.errno in _NO_LOCKS:
             raise _no_locks(path) from None
-        raise InputError(f"{path}: its lock file cannot be made ({error.strerror}).") from None
+        raise InputError(f"{path}: no lock file can be made. Is its folder writable?") from None
     try:
         yield
     finally:

@@ -1,6 +1,7 @@
 """The one writer of a store."""
 
 import json
+import math
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
@@ -165,7 +166,9 @@ class Writer:
 
     def commit(self, *, final: bool = False) -> None:
         """Make queued rows durable, and note slow tries in flight; if `final`, all of them."""
-        latest = time.monotonic() - (0 if final else _SLOW_SECONDS)
+        if final:
+            self.in_flight.update(dict.fromkeys(self.in_flight, -math.inf))
+        latest = time.monotonic() - _SLOW_SECONDS
         in_flight = [slot for slot, sent in self.in_flight.items() if sent <= latest]
         if not self.waiting and in_flight == self._noted_in_flight:
             return
