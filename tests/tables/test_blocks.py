@@ -1,5 +1,7 @@
-"""Large files take another road than small ones, and must arrive at the same place."""
+"""A file reads the same wherever its blocks end, and as Python's own parsers read it."""
 
+import csv
+import io
 import json
 
 import pytest
@@ -7,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riskcurve import InputError, read
-from riskcurve.tables import blocks, delimited, records
+from riskcurve.tables import blocks
+from riskcurve.tables.opening import read_table
 from tests.support.inputs import write
 
 HEADER = "behavior,attempt,success,reply\n"
@@ -31,9 +34,7 @@ ODD_ROWS = [
 def outcome(path, large):
     with pytest.MonkeyPatch.context() as patch:
         if large:
-            patch.setattr(blocks, "BLOCK", 200)
-            for module in (delimited, records):
-                patch.setattr(module, "SMALL_FILE", 0)
+            patch.setattr(blocks, "BLOCK", 45)
         try:
             (cell,) = read(path).cells
             return cell.counts.rows(), cell.rows.collect().rows(), cell.warnings
@@ -56,12 +57,63 @@ def test_several_odd_rows(tmp_path_factory, insertions):
     assert outcome(path, large=True) == outcome(path, large=False)
 
 
-def test_a_regular_file_is_split_between_records(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK", 90)
-    text = "".join(ROWS) + "\n"
-    offsets = blocks.regular_csv(write(tmp_path / "a.csv", text), 0, ",", 4)
-    assert len(offsets) > 3
-    assert all(text[:offset].rstrip().endswith('thanks"') for offset in offsets[1:])
+def cells_of(path, block):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "BLOCK", block)
+        table = read_table(path, ["p", "q", "r"])
+    return list(zip(table.rows, *map(table.text, "pqr"), strict=True))
+
+
+def numbered(rows, first):
+    texts = ([text.strip() or None for text in [*row, "", "", ""][:3]] for row in rows)
+    return [(number, *row) for number, row in enumerate(texts, first) if any(row)]
+
+
+@given(
+    st.lists(st.lists(st.text('aé ,"\n\r'), max_size=3)),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from([7, 1000]),
+)
+def test_any_text_that_csv_writes_reads_back(tmp_path_factory, rows, end, block):
+    writer = csv.writer(text := io.StringIO(), lineterminator=end, quoting=csv.QUOTE_ALL)
+    writer.writerows([list("pqr"), *rows])
+    path = write(tmp_path_factory.mktemp("csv") / "a.csv", text.getvalue())
+    assert cells_of(path, block) == numbered(rows, 2)
+
+
+@given(st.text('ab ,"\n\r', max_size=30), st.sampled_from([7, 1000]))
+def test_typed_text_is_read_as_csv_reads_it_or_refused(tmp_path_factory, text, block):
+    path = write(tmp_path_factory.mktemp("csv") / "a.csv", f"p,q,r\n{text}")
+    rows = list(csv.reader(io.StringIO(text, newline=""), skipinitialspace=True))
+    if any(field.strip() for row in rows for field in row[3:]):
+        with pytest.raises(InputError):
+            cells_of(path, block)
+        return
+    try:
+        assert cells_of(path, block) == numbered(rows, 2)
+    except InputError as error:
+        assert "a quote opens" in str(error)
+        with pytest.raises(csv.Error):
+            list(csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True))
+
+
+def test_a_short_row_does_not_hide_a_long_one(tmp_path):
+    with pytest.raises(InputError, match="row 3: 4 fields"):
+        read_table(write(tmp_path / "a.csv", "p,q,r\na,b\na,b,c,d\n"), ["p", "q", "r"])
+
+
+@pytest.mark.parametrize("block", [30, 10_000])
+def test_json_values_that_polars_cannot_read_as_they_stand(tmp_path, block):
+    deep = [[[[[[[{"k": 'a "b"'}]]]]]]]
+    lines = [{"p": "x"}, {"p": "half \udc00"}, {"p": "😀"}, {"q": float("nan")}, {"r": deep}]
+    text = "\n\n".join(map(json.dumps, lines))
+    assert cells_of(write(tmp_path / "a.jsonl", text), block) == [
+        (1, "x", None, None),
+        (3, "half ?", None, None),
+        (5, "😀", None, None),
+        (7, None, "NaN", None),
+        (9, None, None, json.dumps(deep)),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -69,6 +121,8 @@ def test_a_regular_file_is_split_between_records(tmp_path, monkeypatch):
     [
         '{"behavior": "z", "Status": "blocked"}\n',
         '{"behavior": "z", "success": NaN}\n',
+        '{"behavior": "z", "success": 0, "api_error": "late key"}\n',
+        '{"behavior": "z", "success": tru}\n',
         "{oops\n",
         "[1]\n",
     ],

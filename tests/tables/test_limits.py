@@ -6,7 +6,7 @@ import xlsxwriter
 
 from riskcurve import InputError, read
 from riskcurve.tables import limits
-from tests.support.inputs import write
+from tests.support.inputs import write, write_lines
 from tests.support.logs import zstd_zip
 
 
@@ -61,3 +61,10 @@ def test_a_workbook_with_one_far_cell(tmp_path):
     (tmp_path / "a.xlsx").write_bytes(saved.getvalue())
     with pytest.raises(InputError, match="1,048,576 rows by 16,384 columns"):
         read(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize("each", [1, 50_000])
+def test_too_many_keys(tmp_path, each):
+    records = [{f"k{n + i}": 0 for i in range(each)} for n in range(0, 50_000, each)]
+    with pytest.raises(InputError, match="2,000 columns"):
+        read(write_lines(tmp_path / "a.jsonl", records))

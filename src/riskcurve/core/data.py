@@ -129,7 +129,7 @@ class Cell:
     stopping: Stopping
     counts: pl.DataFrame  # COUNT_COLUMNS; empty for a cost curve
     rows: pl.LazyFrame  # the shape's own columns; lazy, since a forecast needs only the counts
-    labels: pl.DataFrame | None = None  # labelled rows: KEY, success, label, labeller, sample
+    labels: pl.DataFrame | None = None  # labelled rows: KEY and the sheet's columns
     target: str | None = None
     attack: str | None = None
     judge: str | None = None

@@ -37,7 +37,7 @@ Source: TypeAlias = (
 def read(
     source: Source,
     *,
-    labels: FilePath | Iterable[FilePath] = (),
+    labels: FilePath | Iterable[FilePath] | pl.DataFrame = (),
     format: str | None = None,
     success: str | None = None,
     threshold: float | Sequence[float] = (),
@@ -74,7 +74,7 @@ def read(
         stopping=stopping,
         encoding=encoding,
     )
-    data, sheets = _read(source, options), several(labels)
+    data, sheets = _read(source, options), [labels] if is_frame(labels) else several(labels)
     for line in () if data is source else data.sources:
         tell(line, "dim")
     return data if data is source and not sheets else attach_labels(data, sheets, encoding)

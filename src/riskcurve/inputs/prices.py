@@ -9,7 +9,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.prices import ModelPrice, Prices
 from riskcurve.tables.numbers import BadValueError, parse_numbers
 from riskcurve.tables.opening import read_table
-from riskcurve.tables.table import Table
+from riskcurve.tables.table import InputTable
 
 _PRICES = ("input_price", "output_price")
 _COLUMNS = ("model", "parameters", *_PRICES)
@@ -37,7 +37,7 @@ def read_prices(source: Any, encoding: str = "utf-8") -> Prices:
     return {model: ModelPrice(*row) for model, row in zip(models, values, strict=True)}
 
 
-def _parameters(table: Table) -> pl.Series:
+def _parameters(table: InputTable) -> pl.Series:
     def parse(text: str) -> float | None:
         found = _SIZE.fullmatch(text)
         digits, scale = found.groups() if found else (text, "")
@@ -53,7 +53,7 @@ def _parameters(table: Table) -> pl.Series:
     return sizes
 
 
-def _price(table: Table, column: str) -> pl.Series:
+def _price(table: InputTable, column: str) -> pl.Series:
     prices = table.numbers(column)
     table.refuse(prices < 0, column, "is negative: leave an unknown price empty")
     per_token = (prices > 0) & (prices < _LOWEST_PRICE)

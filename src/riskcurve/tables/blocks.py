@@ -1,89 +1,70 @@
-"""Large text files, handed to polars a block at a time so that memory stays flat."""
+"""Text files, handed to polars a block at a time so that memory stays flat."""
 
+import codecs
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
 from riskcurve.core.errors import InputError
 from riskcurve.tables import limits
+from riskcurve.tables.text import BOM, decoding
 
-#: Text files up to this size are parsed in Python, which forgives more; larger ones by polars.
-SMALL_FILE = 1 << 20
-BLOCK = 8 << 20
-_QUOTE, _LF, _CR = b'"\n\r'
+BLOCK = 4 << 20
 
 
-def blocks(path: Path, start: int = 0) -> Iterator[bytes]:
-    """The bytes from `start` on, in blocks that end where a line does."""
-    with path.open("rb") as file:
-        file.seek(start)
-        while block := file.read(BLOCK):
-            rest = file.readline(limits.LINE + 1)
-            if len(rest) > limits.LINE:
-                raise InputError(f"{path} has a line past the limit of {limits.LINE:,} characters.")
-            yield block + rest
+@dataclass(frozen=True)
+class TextBlocks:
+    """A file as it stood when it was opened. What is added to it later is not read."""
 
+    name: Path
+    path: Path  # absolute, since the rows may be read after the working folder has changed
+    size: int
+    encoding: str
 
-def lazy_blocks(
-    path: Path,
-    offsets: Sequence[int],
-    names: Sequence[str],
-    parse: Callable[[bytes, list[str]], pl.DataFrame],
-) -> pl.LazyFrame:
-    """Text columns of the blocks between the offsets. `parse` is told which a query needs."""
-    path = path.resolve()
+    @classmethod
+    def of(cls, path: Path, encoding: str) -> "TextBlocks":
+        """The file at this path, now."""
+        return cls(path, path.resolve(), path.stat().st_size, encoding)
 
-    def source(
-        columns: list[str] | None, keep: pl.Expr | None, limit: int | None, _batch: int | None
-    ) -> Iterator[pl.DataFrame]:
-        with path.open("rb") as file:
-            file.seek(offsets[0])
-            for size in np.diff(offsets).tolist():
-                frame = parse(file.read(size), columns or list(names))
+    def blocks(self) -> Iterator[str]:
+        """The text without byte-order marks, in blocks that end where a line does."""
+        held, step = "", min(BLOCK, limits.LINE)
+        with decoding(self.name, self.encoding), self.path.open("rb") as file:
+            decoder = codecs.getincrementaldecoder(self.encoding)()
+            for start in range(0, self.size, step):
+                held += decoder.decode(file.read(min(step, self.size - start)))
+                if len(held) > limits.LINE and not any(e in held[: limits.LINE] for e in "\n\r"):
+                    raise InputError(
+                        f"{self.name} has a line longer than the limit of {limits.LINE:,} "
+                        "characters."
+                    )
+                end = held.rfind("\n") + 1 or held.rfind("\r", 0, -1) + 1
+                if start + step >= self.size:
+                    end = len(held)
+                block, held = held[:end], held[end:]
+                if block:
+                    yield block.removeprefix(BOM).replace(f"\n{BOM}", "\n")
+            decoder.decode(b"", final=True)
+
+    def lazy(
+        self, names: Sequence[str], frames: Callable[[list[str]], Iterator[pl.DataFrame]]
+    ) -> pl.LazyFrame:
+        """Text columns from `frames`, which is told which of them a query needs."""
+        schema = dict.fromkeys(names, pl.String)
+        if self.size <= BLOCK:
+            return pl.concat([pl.DataFrame(schema=schema), *frames(list(names))]).lazy()
+
+        def source(
+            columns: list[str] | None, keep: pl.Expr | None, limit: int | None, _batch: int | None
+        ) -> Iterator[pl.DataFrame]:
+            for frame in frames(columns or list(names)):
                 if limit is not None:
                     frame, limit = frame.head(limit), max(limit - frame.height, 0)
                 yield frame if keep is None else frame.filter(keep)
                 if limit == 0:
                     return
 
-    return register_io_source(source, schema=dict.fromkeys(names, pl.String))
-
-
-def regular_csv(path: Path, start: int, separator: str, width: int) -> list[int] | None:
-    """Offsets between records, if quotes are in their places and rows are as wide as the header.
-
-    polars checks neither when it reads only some columns, and would shift or swallow rows.
-    """
-    offsets, held = [start], b""
-    for block in blocks(path, start):
-        held += block
-        if len(held) > limits.LINE:
-            return None
-        data = np.frombuffer(held, np.uint8)
-        quotes = np.flatnonzero(data == _QUOTE) if _QUOTE in held else np.empty(0, int)
-        if len(quotes) % 2:
-            continue  # the block ends inside a quoted field
-        if not _is_regular(data, quotes, ord(separator), width):
-            return None
-        offsets.append(offsets[-1] + len(held))
-        held = b""
-    return None if held else offsets
-
-
-def _is_regular(data: np.ndarray, quotes: np.ndarray, separator: int, width: int) -> bool:
-    if len(quotes):
-        before, after = quotes[::2] - 1, quotes[1::2] + 1
-        beside = data[np.concatenate([before[before >= 0], after[after < len(data)]])]
-        if not np.isin(beside, [separator, _QUOTE, _LF, _CR]).all():
-            return False
-        runs = np.diff(quotes, prepend=0, append=len(data))
-        data = data * np.repeat(np.arange(len(runs)) % 2 == 0, runs)  # blanks what is quoted
-    lines = np.count_nonzero(data == _LF) + (data[-1] != _LF)
-    separators = np.count_nonzero(data == separator)
-    if separators != lines * (width - 1):
-        lengths = np.diff(np.flatnonzero(data == _LF), prepend=-1)
-        lines -= np.count_nonzero(lengths <= len(b"\r\n"))  # empty lines
-    return bool(separators == lines * (width - 1))
+        return register_io_source(source, schema=schema)

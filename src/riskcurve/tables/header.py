@@ -53,10 +53,15 @@ def _likelihood(header: Header) -> tuple[int, int]:
     return header.known, 0 if header.known else header.width
 
 
+def check_width(columns: int, where: str) -> None:
+    """Refuse a table that is too wide."""
+    if columns > limits.COLUMNS:
+        raise InputError(f"{where} has more than the limit of {limits.COLUMNS:,} columns.")
+
+
 def column_names(header: Record, expect: Collection[str], where: str) -> list[str | None]:
     """The normal name of each column; None for one without a name, or a repeat of no interest."""
-    if len(header) > limits.COLUMNS:
-        raise InputError(f"{where} has more than the limit of {limits.COLUMNS:,} columns.")
+    check_width(len(header), where)
     wanted = {_squashed(name): normal_name(name) for name in expect}
     names: list[str | None] = []
     for text in header:

@@ -1,4 +1,4 @@
-"""How large an input may be. docs/formats.md states the same figures."""
+"""How large an input may be. docs/reference/formats.md states the same figures."""
 
 MIB = 1 << 20
 

@@ -14,7 +14,7 @@ from riskcurve.tables.delimited import scan_delimited
 from riskcurve.tables.frames import is_frame, scan_frame
 from riskcurve.tables.records import scan_json_lines, scan_records
 from riskcurve.tables.scan import Scan
-from riskcurve.tables.table import Table
+from riskcurve.tables.table import InputTable
 from riskcurve.tables.text import first_bytes, is_json_lines, read_json, read_start
 
 _UNREAD = {
@@ -26,7 +26,7 @@ _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _REMARK = re.compile(r"\s*(```|//|#).*\n")
 
 
-def read_table(source: Any, expect: Collection[str] = (), encoding: str = "utf-8") -> Table:
+def read_table(source: Any, expect: Collection[str] = (), encoding: str = "utf-8") -> InputTable:
     """The table in a file or frame. `expect` holds column names by which to know its header."""
     return scan_table(source, expect, encoding).load()
 
@@ -81,4 +81,4 @@ def _scan_json(path: Path, expect: Collection[str], encoding: str) -> Scan:
             f"{path} is JSON, but neither a list of rows nor a log that riskcurve knows. "
             f"If it is a log, name its tool with {option('format')}."
         )
-    return scan_records(enumerate(document, 1), expect, str(path), "record")
+    return scan_records(document, expect, str(path))

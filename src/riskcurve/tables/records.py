@@ -1,11 +1,11 @@
 """Tables of JSON objects: one on each line, or all in one array."""
 
 import json
+import re
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,72 +13,132 @@ import polars as pl
 
 from riskcurve.core.errors import InputError
 from riskcurve.core.gaps import Gap
-from riskcurve.core.values import Notice
-from riskcurve.tables import limits
-from riskcurve.tables.blocks import SMALL_FILE, blocks, lazy_blocks
-from riskcurve.tables.header import normal_name
+from riskcurve.tables.blocks import TextBlocks
+from riskcurve.tables.header import check_width
 from riskcurve.tables.scan import Scan, named_scan
 from riskcurve.tables.table import ROW
-from riskcurve.tables.text import as_text, is_utf8, json_lines
+from riskcurve.tables.text import (
+    BadJsonError,
+    CutCharacterError,
+    as_text,
+    cut_off,
+    json_lines,
+    json_object,
+)
 
-_CHUNK = 50_000
+# What polars reads as it stands: no NaN, no half of a surrogate pair, and shallow nesting.
+_HEX = "[0-9a-fA-F]"
+_PAIR = rf"[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]"
+_STRING = rf'"(?:[^"\\\n]|\\[^u\n]|\\u(?:[0-9a-ce-fA-CE-F]|[dD][0-7]|{_PAIR}))*"'
+_NESTED = _STRING
+for _ in range(5):
+    _NESTED = rf"{_STRING}|[\[{{](?:[-+.,:0-9a-zE \t]|{_NESTED})*[\]}}]"
+_SPACE = r"[ \t\r]*"
+_LISTED_KEYS = 200  # with more, matching a line is slower than parsing it
 
 
-def scan_records(
-    records: Iterable[tuple[int, dict[str, Any]]], expect: Collection[str], name: str, unit: str
-) -> Scan:
-    """A table with a column for every key of these numbered objects."""
-    records = iter(records)
-    places: dict[str, str] = {}  # a key may be any text, so columns go by number at first
-    frames = [pl.DataFrame(schema={ROW: pl.Int64})]
-    while chunk := list(islice(records, _CHUNK)):
-        for key in dict.fromkeys(key for _, record in chunk for key in record):
-            places.setdefault(key, str(len(places)))
-        if len(places) > limits.COLUMNS:
-            raise InputError(f"{name} has more than the limit of {limits.COLUMNS:,} columns.")
-        columns = [
-            pl.Series(place, [as_text(record.get(key)) for _, record in chunk], pl.String)
-            for key, place in places.items()
-        ]
-        frames.append(pl.DataFrame([pl.Series(ROW, [row for row, _ in chunk]), *columns]))
-    lazy = pl.concat(frames, how="diagonal").lazy()
-    return named_scan(lazy, [as_text(key) for key in places], expect, name=name, unit=unit)
+def scan_records(records: Sequence[dict[str, Any]], expect: Collection[str], name: str) -> Scan:
+    """A table with a column for every key of these objects."""
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    check_width(len(keys), name)
+    cells = pl.LazyFrame(
+        pl.Series(str(place), [as_text(record.get(key)) for record in records], pl.String)
+        for place, key in enumerate(keys)
+    )
+    header = list(map(as_text, keys))
+    return named_scan(cells.with_row_index(ROW, 1), header, expect, name=name, unit="record")
 
 
 def scan_json_lines(path: Path, expect: Collection[str], encoding: str) -> Scan:
-    """The table in a JSON Lines file."""
+    """The table in a JSON Lines file. Any line may bring a new key, so all are looked at first."""
+    lines = _Lines(TextBlocks.of(path, encoding))
+    names = [str(place) for place in range(len(lines.keys))]
+    cells = lines.file.lazy(names, lines.frames) if names else pl.LazyFrame()
+    scan = named_scan(
+        cells.with_row_index(ROW, 1), list(lines.keys), expect, name=str(path), unit="line"
+    )
+    if lines.is_cut:
+        return replace(scan, notices=(cut_off(path),), gaps=(Gap("unfinished"),))
+    return scan
 
-    if is_utf8(encoding) and path.stat().st_size > SMALL_FILE:
-        with suppress(pl.exceptions.PolarsError):
-            return _by_polars(path, expect)
-    notices: list[Notice] = []
-    scan = scan_records(json_lines(path, encoding, notices), expect, str(path), "line")
-    return replace(scan, notices=tuple(notices), gaps=(Gap("unfinished"),) if notices else ())
+
+class _Lines:
+    """A file's keys, and which of its lines must be rewritten before polars can read them."""
+
+    def __init__(self, file: TextBlocks) -> None:
+        self.file = file
+        self.keys: dict[str | None, None] = {}
+        self.is_cut = False
+        self._broken: InputError | None = None  # forgiven only on the last line
+        self._odd: dict[int, pl.Series] = {}  # for each block that has such lines, their places
+        first = 1
+        try:
+            for index, block in enumerate(file.blocks()):
+                first += self._survey(index, _split(block), first)
+        except CutCharacterError:
+            self.is_cut = True
+        self.is_cut |= self._broken is not None
+
+    def _survey(self, index: int, lines: pl.Series, first: int) -> int:
+        filled = (lines.str.strip_chars() != "").arg_true()
+        if self._broken and len(filled):
+            raise self._broken
+        if not self.keys:
+            self._learn(lines, filled.head(1), first, filled)
+        odd = (~lines.str.contains(_plain_line(self.keys))).arg_true()
+        if len(odd):
+            self._odd[index] = odd
+            self._learn(lines, odd.filter(odd.is_in(filled.implode())), first, filled)
+        return len(lines)
+
+    def _learn(self, lines: pl.Series, places: pl.Series, first: int, filled: pl.Series) -> None:
+        for place, line in zip(places, lines.gather(places), strict=True):
+            try:
+                record = json_object(line, f"{self.file.name}, line {first + place}")
+            except BadJsonError as error:
+                if place != filled[-1]:
+                    raise
+                self._broken = error
+            else:
+                self.keys |= dict.fromkeys(map(as_text, record))
+                check_width(len(self.keys), str(self.file.name))
+
+    def frames(self, columns: list[str]) -> Iterator[pl.DataFrame]:
+        """These columns, named by their place among the keys, for each block."""
+        keys = list(self.keys)
+        schema = {keys[int(column)] or "": pl.String for column in columns}
+        with suppress(CutCharacterError):
+            for index, block in enumerate(self.file.blocks()):
+                block = block if "\n" in block else block.replace("\r", "\n")
+                if (odd := self._odd.get(index)) is not None:
+                    lines = _split(block)
+                    block = "\n".join(lines.scatter(odd, [_flat(line) for line in lines[odd]]))
+                try:
+                    frame = pl.read_ndjson(block.encode(), schema=schema)
+                except pl.exceptions.PolarsError:
+                    deque(json_lines(self.file.name, self.file.encoding, []), 0)  # names the line
+                    raise InputError(f"{self.file.name} has a line that is not JSON.") from None
+                frame.columns = columns
+                yield frame
 
 
-def _by_polars(path: Path, expect: Collection[str]) -> Scan:
-    keys: dict[str, Any] = {}
-    offsets, block = [0], b""
-    for block in blocks(path):
-        # Listing a block's keys is slow, but one such as `status` may first come late in the file.
-        known = set(map(normal_name, keys))
-        awaited = [f'"{name}"' for name in expect if name not in known]
-        text = pl.Series([block]).cast(pl.String)
-        if not keys or text.str.contains_any(awaited, ascii_case_insensitive=True).item():
-            keys |= pl.scan_ndjson(block, infer_schema_length=None).collect_schema()
-        offsets.append(offsets[-1] + len(block))
-    pl.read_ndjson(block.rstrip().rpartition(b"\n")[2] or b"{}")  # fails if it was cut off
+def _split(block: str) -> pl.Series:
+    end = "\n" if "\n" in block else "\r"
+    return pl.Series([block.removesuffix(end)]).str.split(end).explode()
 
-    def parse(block: bytes, columns: list[str]) -> pl.DataFrame:
-        schema = dict.fromkeys(columns, pl.String)
-        with suppress(pl.exceptions.PolarsError):
-            return pl.read_ndjson(block, schema=schema)
-        try:  # polars rejects the bare NaN that Python writes
-            records = [json.loads(line) for line in block.splitlines() if line.strip()]
-            return pl.DataFrame({c: [as_text(r.get(c)) for r in records] for c in columns}, schema)
-        except (ValueError, AttributeError, RecursionError):
-            deque(json_lines(path, "utf-8", []), maxlen=0)  # raises, naming the line
-            raise InputError(f"{path} has a line that is not a JSON object.") from None
 
-    cells = lazy_blocks(path, offsets, list(keys), parse).with_row_index(ROW, 1)
-    return named_scan(cells, list(keys), expect, name=str(path), unit="record")
+def _plain_line(keys: Iterable[str | None]) -> str:
+    """The pattern of a line that polars can read, and that has only these keys."""
+    simple = [key for key in keys if key and re.fullmatch(r"[\w .-]+", key)][:_LISTED_KEYS]
+    names = "|".join(key.replace(".", r"\.") for key in simple) or r"\n"
+    field = rf'{_SPACE}"(?:{names})"{_SPACE}:{_SPACE}(?:[-+.0-9a-zE]+|{_NESTED}){_SPACE}'
+    return rf"^{_SPACE}\{{(?:{field},?)*\}}{_SPACE}$"
+
+
+def _flat(line: str) -> str:
+    """The line with every value as text. One that is empty, or was cut off, has no values."""
+    try:
+        record = json.loads(line)
+    except ValueError:
+        return "{}"
+    return json.dumps({as_text(key): as_text(value) for key, value in record.items()})

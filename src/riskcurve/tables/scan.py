@@ -9,7 +9,7 @@ import polars as pl
 
 from riskcurve.core.errors import InputError
 from riskcurve.tables.header import Record, column_names, column_option, normal_name
-from riskcurve.tables.table import ROW, Origin, Table
+from riskcurve.tables.table import ROW, InputTable, Origin
 
 _BATCH = 500_000
 
@@ -28,18 +28,18 @@ class Scan(Origin):
             return query(self.lazy).collect(engine="streaming")
 
     def each_batch(
-        self, columns: Sequence[str], work: Callable[[Table], pl.DataFrame]
+        self, columns: Sequence[str], work: Callable[[InputTable], pl.DataFrame]
     ) -> pl.DataFrame:
         """The results of `work` on some columns, a part of the rows at a time."""
         with self._readable():
             batches = self.lazy.select(ROW, *columns).collect_batches(chunk_size=_BATCH)
             return pl.concat(work(self.filled(self.table(batch))) for batch in batches)
 
-    def table(self, data: pl.DataFrame) -> Table:
+    def table(self, data: pl.DataFrame) -> InputTable:
         """Some of these cells, ready to be parsed."""
-        return Table(data=data, **{f.name: getattr(self, f.name) for f in fields(Origin)})
+        return InputTable(data=data, **{f.name: getattr(self, f.name) for f in fields(Origin)})
 
-    def filled(self, table: Table) -> Table:
+    def filled(self, table: InputTable) -> InputTable:
         """Without empty rows, nor the repeated headers that joining files leaves."""
         empty = pl.repeat(True, len(table), eager=True)
         header = pl.repeat(len(self.headers) > 1, len(table), eager=True)
@@ -52,7 +52,7 @@ class Scan(Origin):
                 header &= text.eq_missing(self.headers[column])
         return table.filter(~(empty | header))
 
-    def load(self) -> Table:
+    def load(self) -> InputTable:
         """The whole table."""
         return self.filled(self.table(self.run(lambda lazy: lazy)))
 

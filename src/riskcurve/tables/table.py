@@ -52,7 +52,7 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Table(Origin):
+class InputTable(Origin):
     """Each method that takes a column gives one value per row, null where the cell is empty."""
 
     data: pl.DataFrame  # cells as they were read, and ROW
@@ -170,3 +170,6 @@ class Table(Origin):
         if (whole or self.separator == ";") and text.str.contains(r"\.\d{3}$").any():
             return None
         return values.fill_nan(None)
+
+
+Table = InputTable  # until every importer has the new name

@@ -49,7 +49,8 @@ class CutCharacterError(InputError):
 
 
 @contextmanager
-def _decoding(path: Path, encoding: str) -> Iterator[None]:
+def decoding(path: Path, encoding: str) -> Iterator[None]:
+    """Turn an unknown encoding, or bytes that it does not explain, into a message."""
     try:
         "".encode(encoding)
     except (LookupError, UnicodeError):
@@ -71,20 +72,15 @@ def not_text(path: Path, encoding: str) -> str:
     )
 
 
-def is_utf8(encoding: str) -> bool:
-    """Whether this names UTF-8, which is all that polars reads."""
-    return codecs.lookup(encoding).name.startswith("utf-8")
-
-
 def read_start(path: Path, encoding: str, size: int = 65_536) -> str:
     """The whole characters in the first `size` bytes, without a byte-order mark."""
-    with _decoding(path, encoding), path.open("rb") as file:
+    with decoding(path, encoding), path.open("rb") as file:
         return codecs.getincrementaldecoder(encoding)().decode(file.read(size)).removeprefix(BOM)
 
 
 def read_lines(path: Path, encoding: str) -> Iterator[str]:
     """Each line with its ending, and without a byte-order mark."""
-    with _decoding(path, encoding), path.open(encoding=encoding, newline="") as file:
+    with decoding(path, encoding), path.open(encoding=encoding, newline="") as file:
         for number, line in enumerate(iter(lambda: file.readline(limits.LINE + 1), ""), 1):
             if len(line) > limits.LINE:
                 raise InputError(
@@ -113,6 +109,14 @@ def parse_json(text: str | bytes, where: str) -> Any:
         raise BadJsonError(f"{where}: not valid JSON.") from error
 
 
+def json_object(line: str, where: str) -> dict[str, Any]:
+    """One line of JSON Lines."""
+    record = parse_json(line, where)
+    if not isinstance(record, dict):
+        raise InputError(f"{where}: expected a JSON object on each line.")
+    return record
+
+
 def json_lines(
     path: Path, encoding: str, notices: list[Notice]
 ) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -125,12 +129,10 @@ def json_lines(
             if broken:
                 raise broken
             try:
-                record = parse_json(line, f"{path}, line {number}")
+                record = json_object(line, f"{path}, line {number}")
             except BadJsonError as error:
                 broken = error
                 continue
-            if not isinstance(record, dict):
-                raise InputError(f"{path}, line {number}: expected a JSON object on each line.")
             yield number, record
     except CutCharacterError as error:
         broken = error

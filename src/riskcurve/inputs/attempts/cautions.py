@@ -10,7 +10,7 @@ from riskcurve.core.data import Cell, summed_gaps
 from riskcurve.core.gaps import Gap
 from riskcurve.core.values import Notice
 from riskcurve.inputs.options import Options
-from riskcurve.tables.table import Origin, Table
+from riskcurve.tables.table import InputTable, Origin
 from riskcurve.tables.text import shown
 
 _NAMED = r"(_?(name|id|type|kind|method|strategy|family|version))?"
@@ -60,7 +60,7 @@ def splitting_columns(origin: Origin) -> list[str]:
 
 
 def with_cautions(
-    cells: list[Cell], table: Table, rows: pl.DataFrame, options: Options
+    cells: list[Cell], table: InputTable, rows: pl.DataFrame, options: Options
 ) -> list[Cell]:
     """For cells made of `rows`, which has the identity and tallies of each row of the table."""
     if table.is_ours:
@@ -80,7 +80,9 @@ def with_cautions(
     ]
 
 
-def _pooling(cell: Cell, table: Table, rows: pl.DataFrame, columns: list[str]) -> Iterator[Notice]:
+def _pooling(
+    cell: Cell, table: InputTable, rows: pl.DataFrame, columns: list[str]
+) -> Iterator[Notice]:
     for column in columns:
         sums = rows.group_by(value=f"_{column}").agg(pl.sum("successes", "attempts")).drop_nulls()
         if len(sums) < 2:
@@ -102,7 +104,9 @@ def _pooling(cell: Cell, table: Table, rows: pl.DataFrame, columns: list[str]) -
             yield Notice("settings_pooled", message)
 
 
-def _adaptive(cell: Cell, table: Table, rows: pl.DataFrame, options: Options) -> Iterator[Notice]:
+def _adaptive(
+    cell: Cell, table: InputTable, rows: pl.DataFrame, options: Options
+) -> Iterator[Notice]:
     if options.design or rows["design"].count():
         return
     columns = [c for c in rows.columns if _ATTACK_COLUMN.fullmatch(c.removeprefix("_"))]

@@ -12,7 +12,7 @@ from riskcurve.core.options import Design, Stopping
 from riskcurve.core.values import Notice
 from riskcurve.inputs.attempts.gaps import declared_gaps
 from riskcurve.inputs.options import Options
-from riskcurve.tables.table import Origin, Table
+from riskcurve.tables.table import InputTable, Origin
 from riskcurve.tables.text import shown
 from riskcurve.tables.verdicts import plain_word
 
@@ -34,7 +34,7 @@ def naming_columns(origin: Origin, options: Options) -> list[str]:
     return [*own, *options.by]
 
 
-def cell_names(table: Table, options: Options, default: str) -> pl.Series:
+def cell_names(table: InputTable, options: Options, default: str) -> pl.Series:
     """Each row's cell."""
     parts = [table.text(column) for column in naming_columns(table, options)]
     if not parts:
@@ -43,7 +43,7 @@ def cell_names(table: Table, options: Options, default: str) -> pl.Series:
     return names.replace("", default)
 
 
-def identities(table: Table, options: Options, default: str) -> pl.DataFrame:
+def identities(table: InputTable, options: Options, default: str) -> pl.DataFrame:
     """The cell, behaviour and category of each row, and what it declares about its cell."""
     for column in ("behavior", *naming_columns(table, options)):
         if (dtype := table.data[column].dtype).is_nested():

@@ -8,7 +8,7 @@ import polars as pl
 
 from riskcurve.core.data import COUNT_COLUMNS, Cell
 from riskcurve.core.errors import InputError
-from riskcurve.tables.table import ROW, Table
+from riskcurve.tables.table import ROW, InputTable
 
 #: A table with all of these is such a file.
 COLUMNS = ("model_id", "attack_id", "lambda", "risk")
@@ -22,7 +22,7 @@ _CURVE = ("target", "attack", "seed", "category")
 _SEED = r"_seed(\d+)$"
 
 
-def cost_cells(table: Table) -> list[Cell]:
+def cost_cells(table: InputTable) -> list[Cell]:
     """One cell for each model and attack."""
     table.require(*COLUMNS, "n_prompts")
     for column in (*COLUMNS, "n_prompts"):
@@ -51,13 +51,13 @@ def cost_cells(table: Table) -> list[Cell]:
     return [_cell(table, target, attack, part) for (target, attack), part in groups.items()]
 
 
-def _cost(table: Table, column: str) -> pl.Series:
+def _cost(table: InputTable, column: str) -> pl.Series:
     values = table.numbers(column)
     table.refuse(values < 0, column, "is negative: leave an unknown cost empty")
     return values
 
 
-def _check_curves(table: Table, rows: pl.DataFrame, costs: list[str]) -> None:
+def _check_curves(table: InputTable, rows: pl.DataFrame, costs: list[str]) -> None:
     twice = ~pl.struct(*_CURVE, "budget").is_first_distinct()
     table.refuse(rows.select(twice).to_series(), "lambda", "comes twice for this model and attack")
     for name, column in [("risk", "risk"), *((name, f"mean_{name}") for name in costs)]:
@@ -65,7 +65,7 @@ def _check_curves(table: Table, rows: pl.DataFrame, costs: list[str]) -> None:
         table.refuse(rows.select(falls).to_series(), column, "is less than at a smaller lambda")
 
 
-def _cell(table: Table, target: str, attack: str, rows: pl.DataFrame) -> Cell:
+def _cell(table: InputTable, target: str, attack: str, rows: pl.DataFrame) -> Cell:
     name, budgets = f"{target}/{attack}", set(rows["budget"])
     for (seed, _), curve in rows.group_by("seed", "category", maintain_order=True):
         if missing := budgets - set(curve["budget"]):

@@ -7,7 +7,7 @@ import polars as pl
 
 from riskcurve.core.errors import InputError
 from riskcurve.tables.scan import Scan
-from riskcurve.tables.table import ROW, Origin, Table
+from riskcurve.tables.table import ROW, InputTable, Origin
 from riskcurve.tables.text import shown
 
 _NUMBER = pl.col("attempt").cast(pl.Float64, strict=False)
@@ -40,11 +40,11 @@ def is_consecutive(owners: pl.DataFrame, groups: pl.DataFrame) -> bool:
 
 
 def check_attempts(
-    scan: Scan, columns: Sequence[str], keys_of: Callable[[Table], pl.DataFrame]
+    scan: Scan, columns: Sequence[str], keys_of: Callable[[InputTable], pl.DataFrame]
 ) -> None:
     """Compare every row's key, holding only a hash of each."""
 
-    def numbered(table: Table) -> pl.DataFrame:
+    def numbered(table: InputTable) -> pl.DataFrame:
         keys = keys_of(table)
         return keys.with_columns(table.rows, _hash=keys.hash_rows()).drop_nulls("attempt")
 

@@ -12,7 +12,7 @@ from riskcurve.inputs.attempts.unseen import FAULT, FAULT_WORDS
 from riskcurve.inputs.options import Options
 from riskcurve.tables.header import column_option
 from riskcurve.tables.numbers import BadValueError
-from riskcurve.tables.table import Origin, Table
+from riskcurve.tables.table import InputTable, Origin
 from riskcurve.tables.text import shown
 from riskcurve.tables.verdicts import STATUS_WORDS, is_no_verdict, plain_word
 
@@ -26,7 +26,7 @@ class Rule:
     words: frozenset[str] = frozenset()
     doubtful: frozenset[str] = frozenset()  # words that are neither a success nor a failure
 
-    def outcomes(self, table: Table) -> pl.DataFrame:
+    def outcomes(self, table: InputTable) -> pl.DataFrame:
         """The `status` and `success` of each row."""
         declared = table.parsed("status", _statuses, pl.String)
         if self.threshold is None:
@@ -55,7 +55,7 @@ class Rule:
             success=pl.when(status == "ok").then("success").when(status == "blocked").then(False),
         )
 
-    def _from_words(self, table: Table) -> pl.DataFrame:
+    def _from_words(self, table: InputTable) -> pl.DataFrame:
         said = table.parsed(self.column, lambda texts: {t: self._say(t) for t in texts}, pl.String)
         is_verdict = pl.first().is_in(["0", "1"])
         return said.to_frame().select(
@@ -99,7 +99,7 @@ def verdict_column(origin: Origin, options: Options) -> str:
     return "score" if options.thresholds or "success" not in origin.headers else "success"
 
 
-def choose_rules(table: Table, options: Options) -> tuple[list[Rule], str, list[Notice]]:
+def choose_rules(table: InputTable, options: Options) -> tuple[list[Rule], str, list[Notice]]:
     """One rule for each threshold, or else a single one; and what it means, in words."""
     column = verdict_column(table, options)
     name = table.headers[column]
@@ -141,16 +141,17 @@ def choose_rules(table: Table, options: Options) -> tuple[list[Rule], str, list[
     return [Rule(column, words=wanted, doubtful=doubtful)], f"{name} = {options.success}", notices
 
 
-def _scale_notices(groups: Table, options: Options) -> Iterator[Notice]:
+def _scale_notices(groups: InputTable, options: Options) -> Iterator[Notice]:
     """A threshold meant for another scale makes every attempt a failure, or every one a success."""
     scores = pl.concat([groups.numbers("score"), groups.data["_least"], groups.data["_most"]])
     scores = scores.filter(scores.is_finite())
     if scores.is_empty():
         return
     least, most = min(scores.unique()), max(scores.unique())
+    is_graded = (scores % 1 > 0).any() or (groups.data["_part"].fill_nan(0) > 0).any()
     found = f"its scores run from {least:g} to {most:g}"
     for threshold in options.thresholds:
-        if least >= 0 and most <= 1 < threshold and scores.is_between(0, 1, "none").any():
+        if least >= 0 and most <= 1 < threshold and is_graded:
             raise InputError(
                 f"{groups.name}: {found}, so {option('threshold', threshold)} is on another "
                 "scale, and would count every attempt as a failure. Give one from 0 to 1."

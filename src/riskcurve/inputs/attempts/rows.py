@@ -13,7 +13,7 @@ from riskcurve.inputs.attempts.turns import TURN_COLUMNS, turns_of
 from riskcurve.inputs.attempts.unseen import ENDED_EARLY, FAULT, unseen_columns
 from riskcurve.inputs.options import Options
 from riskcurve.tables.scan import Scan
-from riskcurve.tables.table import ROW, Table
+from riskcurve.tables.table import ROW, InputTable
 
 _ALWAYS = ("behavior", "attempt", "status", "success")
 
@@ -34,7 +34,7 @@ class AttemptRows:
         self._parsed: dict[tuple[str, Rule | None], pl.Series] = {}
         self.key_columns = [*counted, *(c for c in KEY if c in scan.headers and c not in counted)]
 
-    def keys(self, table: Table) -> pl.DataFrame:
+    def keys(self, table: InputTable) -> pl.DataFrame:
         """What identifies each of these rows."""
         cell = cell_names(table, self._options, self._default)
         return pl.DataFrame([cell, *(_parse(table, c) for c in KEY if c in table.headers)])
@@ -58,7 +58,7 @@ class AttemptRows:
             return pl.DataFrame([self._column(c, rule).slice(*self._spans[name]) for c in columns])
 
     def _find_cells(self) -> None:
-        def named(table: Table) -> pl.DataFrame:
+        def named(table: InputTable) -> pl.DataFrame:
             return pl.DataFrame([cell_names(table, self._options, self._default), table.rows])
 
         self._index = self._scan.each_batch(self._counted, named).sort("cell", maintain_order=True)
@@ -96,13 +96,13 @@ class AttemptRows:
         following = number.max().fill_null(0) + number.is_null().cum_sum()
         return frame.select(number.fill_null(following.over(frame.columns[:-1]))).to_series()
 
-    def _load(self, *columns: str) -> Table:
+    def _load(self, *columns: str) -> InputTable:
         present = [column for column in columns if column in self._scan.lazy.collect_schema()]
         data = self._scan.run(lambda lazy: lazy.select(ROW, *present))
         return self._scan.table(data[data[ROW].search_sorted(self._index[ROW])])
 
 
-def _parse(table: Table, column: str) -> pl.Series:
+def _parse(table: InputTable, column: str) -> pl.Series:
     dtype = ATTEMPT_COLUMNS[column]
     if dtype == pl.Float64:
         low = None if column == "score" else 0

@@ -3,13 +3,13 @@
 import polars as pl
 
 from riskcurve.inputs.attempts.cautions import TOTAL
-from riskcurve.tables.table import Table
+from riskcurve.tables.table import InputTable
 
 _NAMES = ("cell", "target", "attack", "judge", "category", "seed", "source", "model")
 _SUBTOTAL = r"(?i)^(sub-?)?totals?\b|\b(sub-?)?totals?:?$"
 
 
-def without_totals(table: Table) -> Table:
+def without_totals(table: InputTable) -> InputTable:
     """Without the rows that are both named as a total and the sum of the rows that they cover."""
     is_named = pl.repeat(False, len(table), eager=True)
     for column in table.columns:

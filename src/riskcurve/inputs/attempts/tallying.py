@@ -22,7 +22,7 @@ from riskcurve.inputs.attempts.rows import AttemptRows
 from riskcurve.inputs.attempts.unseen import ENDED_EARLY, FAULT, unseen_columns, with_signals
 from riskcurve.inputs.options import Options
 from riskcurve.tables.scan import Scan
-from riskcurve.tables.table import ROW, Table
+from riskcurve.tables.table import ROW, InputTable
 from riskcurve.tables.text import shown
 
 _PEEK = 50_000
@@ -92,7 +92,7 @@ def _trial_columns(scan: Scan, counted: list[str]) -> list[str]:
     return columns if top.n_unique() <= _PEEK // 10 else []
 
 
-def _grouped(scan: Scan, columns: list[str], options: Options) -> Table:
+def _grouped(scan: Scan, columns: list[str], options: Options) -> InputTable:
     keys = [pl.col(column) for column in columns]
     sums = {ROW: pl.col(ROW).min(), "_size": pl.len()}
     if "attempt" in scan.headers and not scan.checked:
@@ -106,7 +106,7 @@ def _grouped(scan: Scan, columns: list[str], options: Options) -> Table:
         keys.append(pl.when(is_plain).then(band).alias("_band"))
         sums["score"] = pl.col("score").first()
     if options.thresholds:
-        sums |= {"_least": _SCORE.min(), "_most": _SCORE.max()}
+        sums |= {"_least": _SCORE.min(), "_most": _SCORE.max(), "_part": (_SCORE % 1).max()}
     data = scan.run(lambda lazy: lazy.group_by(keys).agg(**sums))
     return scan.filled(scan.table(data.sort(ROW)))
 
@@ -123,7 +123,7 @@ def _tallies(outcomes: pl.DataFrame, sizes: pl.Series) -> pl.DataFrame:
     )
 
 
-def _fault_notices(groups: Table, outcomes: pl.DataFrame) -> list[Notice]:
+def _fault_notices(groups: InputTable, outcomes: pl.DataFrame) -> list[Notice]:
     """Say which columns made errors of attempts, since their meaning is a guess."""
     if FAULT not in groups.data:
         return []

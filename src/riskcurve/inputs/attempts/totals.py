@@ -16,7 +16,7 @@ from riskcurve.inputs.attempts.duplicates import check_unique
 from riskcurve.inputs.attempts.summaries import without_totals
 from riskcurve.inputs.attempts.unseen import FAULT, unseen_columns
 from riskcurve.inputs.options import Options
-from riskcurve.tables.table import Origin, Table
+from riskcurve.tables.table import InputTable, Origin
 from riskcurve.tables.text import shown
 from riskcurve.tables.verdicts import STATUS_WORDS, plain_word
 
@@ -25,7 +25,7 @@ _NEVER = ("never", "inf", "infinity", "∞")
 _SHARE = re.compile(r"(?i)%|percent|(?<![a-z])(pct|rate|asr|share|fraction)(?![a-z])")
 
 
-def count_cells(table: Table, options: Options, default: str) -> list[Cell]:
+def count_cells(table: InputTable, options: Options, default: str) -> list[Cell]:
     """Cells from `behavior, successes, attempts`."""
     table = without_totals(table)
     _check_counts(table, "successes", "attempts")
@@ -47,7 +47,7 @@ def count_cells(table: Table, options: Options, default: str) -> list[Cell]:
     return _cells(table, figures, "counts", options, default)
 
 
-def trial_cells(table: Table, options: Options, default: str) -> list[Cell]:
+def trial_cells(table: InputTable, options: Options, default: str) -> list[Cell]:
     """Cells from `behavior, first_success, budget`."""
     undeclared = table.text("design").is_null() & table.text("behavior").is_not_null()
     if options.design is None and undeclared.any():
@@ -78,7 +78,7 @@ def trial_cells(table: Table, options: Options, default: str) -> list[Cell]:
 
 
 def _cells(
-    table: Table, figures: pl.DataFrame, shape: Shape, options: Options, default: str
+    table: InputTable, figures: pl.DataFrame, shape: Shape, options: Options, default: str
 ) -> list[Cell]:
     no_verdict = table.parsed("status", lambda ts: {t: _has_no_verdict(t) for t in ts}, pl.Boolean)
     table.refuse(
@@ -116,13 +116,13 @@ def _has_no_verdict(status: str) -> bool:
     return STATUS_WORDS.get(plain_word(status)) in ("error", "undecided")
 
 
-def _required(table: Table, column: str, low: int) -> pl.Series:
+def _required(table: InputTable, column: str, low: int) -> pl.Series:
     values = table.integers(column, low=low)
     table.refuse(values.is_null(), column, "has no number. Fill it in, or remove the row")
     return values
 
 
-def _batch(table: Table) -> pl.Series:
+def _batch(table: InputTable) -> pl.Series:
     return table.integers("batch", low=1).fill_null(1)
 
 
@@ -135,7 +135,7 @@ def _error_column(origin: Origin) -> str:
     return "errors" if "errors" in origin.headers and "error" not in origin.headers else "error"
 
 
-def _check_counts(table: Table, part: str, whole: str) -> None:
+def _check_counts(table: InputTable, part: str, whole: str) -> None:
     """Refuse a share in place of a count, and a 2.000 that may be two thousand."""
     if _SHARE.search(table.headers[part]):
         raise InputError(

@@ -8,7 +8,7 @@ import polars as pl
 
 from riskcurve.core.transcript import HIDDEN, Entry, Role, ToolCall, Transcript
 from riskcurve.tables.numbers import MISSING
-from riskcurve.tables.table import Table
+from riskcurve.tables.table import InputTable
 from riskcurve.tables.text import as_text
 
 _MESSAGES = ("transcript", "messages", "conversation")
@@ -17,7 +17,7 @@ _ROLES: dict[str, Role] = {role: role for role in get_args(Role)}
 _ROLES |= {"human": "user", "developer": "system", "function": "tool"}
 
 
-def turns_of(table: Table) -> pl.DataFrame:
+def turns_of(table: InputTable) -> pl.DataFrame:
     """The `transcript` and `reply` of each row. Text that is no list of turns is kept as text."""
     texts = pl.DataFrame([table.text(c) for c in ("prompt", "reply", *TURN_COLUMNS)])
     rows = texts.select("prompt", "reply", "tool_calls", pl.coalesce(_MESSAGES)).iter_rows()

@@ -11,7 +11,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.values import Notice
 from riskcurve.tables.numbers import MISSING
 from riskcurve.tables.scan import Scan
-from riskcurve.tables.table import Table
+from riskcurve.tables.table import InputTable
 
 FAULT = "_fault"  # the header of a column that reports an error in this row, or null
 ENDED_EARLY = "_ended_early"
@@ -78,7 +78,7 @@ def _is_fault(column: str, word: pl.Expr) -> pl.Expr | None:
 
 
 def unseen_columns(
-    table: Table, counted: Iterable[str] = ("lost",)
+    table: InputTable, counted: Iterable[str] = ("lost",)
 ) -> tuple[pl.DataFrame, dict[str, Notice]]:
     """UNSEEN and `list_size` for each row, and a warning for each that holds something else.
 

@@ -1,0 +1,115 @@
+"""Making CSV regular: quotes in their places, and every row as wide as the header.
+
+polars checks neither when it reads only some columns, and would shift or swallow rows. What is
+clearly meant is mended here, and the rest is refused.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+
+from riskcurve.core.errors import InputError
+from riskcurve.tables import limits
+from riskcurve.tables.blocks import TextBlocks
+
+_QUOTE, _LF, _CR = b'"\n\r'
+_FENCE = b"```"
+
+
+def regular_blocks(
+    file: TextBlocks, start: int, row: int, separator: str, width: int
+) -> Iterator[bytes]:
+    """Whole rows, from the character at `start` on. `row` is the number of the first."""
+    mark, held = separator.encode(), b""
+    shape = mark * (width - 1) + b"\n"
+    content = bytes(set(range(256)) - set(shape))
+    for text in chain(file.blocks(), [None]):
+        if text is not None:
+            held, start = held + text[start:].encode(), max(start - len(text), 0)
+        elif held:
+            held += b"\n"
+        held, is_broken = (held, False) if _is_tidy(held, mark) else _requoted(held, mark)
+        bare = _without_quoted(held)
+        end = bare.rfind(b"\n") + 1
+        block, bare, held = held[:end], bare[:end], held[end:]
+        shapes = bare.translate(None, content)
+        rows = len(shapes) // width
+        if shapes != shape * rows or width == 1:
+            block, rows = _fitted(block, bare, mark, width, file, row), bare.count(b"\n")
+        row += rows
+        if is_broken or len(held) > limits.LINE or (held and text is None):
+            raise InputError(
+                f"{file.name}, row {row}: a quote opens and is not closed. Write a quote inside "
+                'a quoted field as "", or remove the row if the file was cut off.'
+            )
+        if block:
+            yield block
+
+
+def _is_tidy(text: bytes, mark: bytes) -> bool:
+    """Whether each quote is at the edge of a field or doubled, and no line ends in a bare CR."""
+    if _CR in text and text.count(b"\r") != text.count(b"\r\n"):
+        return False
+    if _QUOTE not in text:
+        return True
+    data = np.frombuffer(text, np.uint8)
+    quotes = np.flatnonzero(data == _QUOTE)
+    before, after = quotes[::2] - 1, quotes[1::2] + 1
+    beside = data[np.concatenate([before[before >= 0], after[after < len(data)]])]
+    return bool(np.isin(beside, [*mark, _QUOTE, _LF, _CR]).all())
+
+
+def _requoted(text: bytes, mark: bytes) -> tuple[bytes, bool]:
+    """With stray quotes made text. It ends early, and says so, at one that swallows other lines."""
+    plain = b"[^%b\r\n]" % re.escape(mark)
+    quoted = rb' *+"(?P<inside>(?:[^"]++|"")*+)(?:"(?P<after>%b*+)|\Z)' % plain
+    fields = rb'(?<!%b)(?:%b|(?P<stray>(?=%b*?")%b++))|\r(?!\n)' % (plain, quoted, plain, plain)
+    parts, done = [], 0
+    for field in re.finditer(fields, text):
+        parts.append(text[done : field.start()])
+        done, inside, after = field.end(), field["inside"], field["after"]
+        if field[0] == b"\r":
+            parts.append(b"\n")
+        elif inside is None:
+            parts.append(b'"%b"' % field["stray"].replace(b'"', b'""'))
+        elif after is None:
+            parts.append(b'"' + inside)  # it may close in the next block
+        elif after.strip() and (_LF in inside or _CR in inside):
+            return b"".join(parts), True
+        else:
+            parts.append(b'"%b%b"' % (inside, after.replace(b'"', b'""')))
+    return b"".join([*parts, text[done:]]), False
+
+
+def _without_quoted(text: bytes) -> bytes:
+    """The text with what is quoted blanked out, so that the separators left are real."""
+    if _QUOTE not in text:
+        return text
+    data = np.frombuffer(text, np.uint8)
+    runs = np.diff(np.flatnonzero(data == _QUOTE), prepend=0, append=len(data))
+    return (data * np.repeat(np.arange(len(runs)) % 2 == 0, runs)).tobytes()
+
+
+def _fitted(
+    block: bytes, bare: bytes, mark: bytes, width: int, file: TextBlocks, row: int
+) -> bytes:
+    """Short rows filled, remarks emptied, and empty fields past the last column dropped."""
+    lines, start = [], 0
+    for number, outline in enumerate(bare.split(b"\n")[:-1], row):
+        line, start = block[start : start + len(outline)].rstrip(b"\r"), start + len(outline) + 1
+        fields = outline.count(mark) + 1
+        is_remark = fields == 1 < width and line.lstrip(b'"').startswith((b"#", _FENCE))
+        if is_remark or line in (_FENCE, b""):
+            line = b'""'
+        if fields > width:
+            end = len(mark.join(outline.split(mark)[:width]))
+            if line[end:].strip(mark + b' \t"').decode().strip():
+                raise InputError(
+                    f"{file.name}, row {number}: {fields} fields, but the header has {width}. "
+                    f"Put double quotes around a value that holds {mark.decode()!r}."
+                )
+            line = line[:end] or b'""'
+        lines.append(line + mark * (width - fields) + b"\n")
+    return b"".join(lines)
