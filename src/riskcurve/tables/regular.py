@@ -89,7 +89,7 @@ def _without_quoted(text: bytes) -> bytes:
         return text
     data = np.frombuffer(text, np.uint8)
     runs = np.diff(np.flatnonzero(data == _QUOTE), prepend=0, append=len(data))
-    return (data * np.repeat(np.arange(len(runs)) % 2 == 0, runs)).tobytes()
+    return bytes(data * np.repeat(np.arange(len(runs)) % 2 == 0, runs))
 
 
 def _fitted(

@@ -29,6 +29,8 @@ def _row(
     prompt: str | None, reply: str | None, calls: str | None, messages: str | None
 ) -> tuple[str | None, str | None]:
     entries = _entries(messages)
+    if entries and not calls and _is_transcript(messages or "", entries):
+        return messages, reply or Transcript(tuple(entries)).delivered()
     reply = reply if entries else reply or messages
     if not entries and prompt:
         entries = [Entry("user", prompt, masked=HIDDEN)]
@@ -40,6 +42,15 @@ def _row(
     whole = Transcript(tuple(entries))
     is_plain = messages in (None, reply) and not made
     return None if is_plain else as_text(whole.to_json()), as_text(whole.delivered()) or None
+
+
+def _is_transcript(text: str, entries: list[Entry]) -> bool:
+    """Whether the turns are in riskcurve's own form already, and need no mending."""
+    try:
+        own = Transcript.from_json(text).entries
+    except ValueError:
+        return False
+    return [entry[:4] for entry in own] == [entry[:4] for entry in entries]
 
 
 def _parsed(text: str | None) -> Any:
