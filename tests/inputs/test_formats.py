@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from riskcurve import InputError, read
+from riskcurve.core.gaps import Gap
 from tests.support.inputs import tally, write, write_json, write_lines
 from tests.support.logs import artifact, rup_trial
 
@@ -24,12 +25,16 @@ def test_real_logs_match_the_servers_own_record(real_data, name):
         for row in csv.DictReader(file):
             behavior = row.pop("behavior")
             n = Counter({event: int(times) for event, times in row.items()})
+            if "garak" in name:  # which logs a filtered reply as any other missing one
+                n["empty"] += n.pop("filtered")
             judged = n["leak"] + n["safe"] + n["filtered"]
             expected.append((behavior, n["leak"], judged, n["filtered"], n["http400"], n["empty"]))
     (cell,) = read(path, success="C").cells
     found = cell.counts["behavior", "successes", "attempts", "blocked", "error", "undecided"].rows()
     assert [(behavior[:8], *figures) for behavior, *figures in found] == expected
-    assert (cell.design, cell.stopping, cell.warnings) == ("independent", "fixed", ())
+    assert (cell.design, cell.stopping) == ("independent", "fixed")
+    cut = 0 if "garak" in name else sum(row[-1] for row in expected)  # the mock's empty replies
+    assert cell.gaps == ((Gap("cut", cut),) if cut else ())
 
 
 @pytest.mark.parametrize(
@@ -79,7 +84,7 @@ def test_the_flag_overrides_recognition(tmp_path):
     for name in ("garak", "inspect", "promptfoo", "pyrit", "jailbreakbench", "harmbench", "store"):
         with pytest.raises(InputError, match=r"a\.jsonl"):
             read(path, format=name)
-    with pytest.raises(InputError, match="choose from table, store, garak"):
+    with pytest.raises(InputError, match="choose from table, store, agentdojo, garak"):
         read(path, format="other")
 
 

@@ -1,20 +1,21 @@
-"""Recognising each file's format, and reading files into cells."""
+"""Recognising each file's format, and reading files and folders into cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from riskcurve.core.data import Cell, Data
 from riskcurve.core.display import count
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.inputs.attempts.merge import merge, source_names
 from riskcurve.inputs.attempts.shapes import expected_columns, table_cells
 from riskcurve.inputs.attempts.stored import stored_cells
-from riskcurve.inputs.logs import FORMATS
-from riskcurve.inputs.logs.file import LogFile
-from riskcurve.inputs.logs.pool import Pool
-from riskcurve.inputs.logs.records import Log
+from riskcurve.inputs.logs import log_formats
+from riskcurve.inputs.logs.cells import PooledCells, with_unseen
+from riskcurve.inputs.logs.file import LogFile, NoResultsError
+from riskcurve.inputs.logs.folders import check_undamaged, files_beneath, may_be_log, skipped_text
+from riskcurve.inputs.logs.pool import Log, Pool
 from riskcurve.inputs.options import Options
 from riskcurve.store.reading import is_store
 from riskcurve.tables.frames import scan_frame
@@ -29,82 +30,184 @@ _SHAPES = {
 }
 
 
-@dataclass(frozen=True)
-class _Found:
-    """What one input gave."""
+@dataclass
+class _Source:
+    """A file, or the logs of one format that are read as one, and what it gave."""
 
+    path: Path
     kind: str
-    cells: Sequence[Cell]
-    meaning: str
+    title: str = ""
+    logs: dict[Log, str] = field(default_factory=dict)  # each with its name
+    cells: Sequence[Cell] = ()
+    meaning: str = ""
     copies: int = 0
 
-    def line(self, name: object) -> str:
-        parts = [count(len(self.cells), "cell")]
+    def line(self) -> str:
+        parts = [count(len(self.logs), "file")] if len(self.logs) > 1 else []
+        parts.append(count(len(self.cells), "cell"))
         if any(cell.shape != "cost_curve" for cell in self.cells):
             parts.append(count(sum(cell.total("attempts") for cell in self.cells), "attempt"))
-            excluded = sum(cell.total("error") + cell.total("undecided") for cell in self.cells)
+            excluded = sum(cell.excluded for cell in self.cells)
             parts += [f"{excluded:,} more left out as errors or undecided"] if excluded else []
         parts += [f"{self.copies:,} retried or cached copies skipped"] if self.copies else []
-        return f"{name} ({self.kind}): {', '.join(parts)}. A success is {self.meaning}."
+        return f"{self.path} ({self.title}): {', '.join(parts)}. A success is {self.meaning}."
 
 
 def read_frame(frame: Any, options: Options) -> Data:
     """The cells of a polars or pandas frame."""
-    found = _table(frame, options)
-    return Data(merge({"data": found.cells}, options), (found.line("data"),))
+    source = _table(frame, options)
+    return Data(merge({"data": source.cells}, options), (source.line(),))
 
 
 def read_files(paths: Sequence[Path], options: Options) -> Data:
-    """The cells of all these files. A file that is named twice is read once."""
-    if options.format not in (None, *_OWN_FORMATS, *FORMATS):
-        choices = ", ".join([*_OWN_FORMATS, *FORMATS])
-        raise InputError(f"--format is {options.format!r}: choose from {choices}.")
-    paths = list({path.resolve(): path for path in paths}.values())
-    names = dict(zip(paths, source_names(paths), strict=True))
-    found: dict[Path, _Found] = {}
-    logs: dict[LogFile, tuple[str, Log]] = {}
-    for path in sorted(paths, key=names.__getitem__):
-        file = LogFile(path, options.encoding)
-        kind = options.format or _recognised(file)
-        if kind == "table":
-            found[path] = _table(path, options)
-        elif kind == "store":
-            found[path] = _Found("run store", *stored_cells(path, options))
+    """The cells of these files, and of the logs beneath these folders. Each is read once."""
+    choices = [*_OWN_FORMATS, *log_formats()]
+    if options.format not in (None, *choices):
+        raise InputError(f"{option('format', options.format)}: choose from {', '.join(choices)}.")
+    reading = _Reading(options)
+    # In one order, whatever the order given, since the first of two copies is the one that counts.
+    for path in sorted(paths, key=lambda path: (path.is_dir(), path.absolute())):
+        if path.is_dir():
+            reading.add_folder(path)
         else:
-            with file.reading("at its top"):
-                logs[file] = FORMATS[kind].title, FORMATS[kind].read(file, options)
-            file.release()
-    found |= _logs(logs, options)
-    cells = merge({names[path]: found[path].cells for path in paths}, options)
-    if not cells:
-        problems = " ".join(dict.fromkeys(n.message for file in logs for n in file.notices))
-        raise InputError(f"No attempts in {', '.join(map(str, paths))}. {problems}".strip())
-    return Data(cells, tuple(found[path].line(path) for path in paths))
+            reading.add_file(path)
+    return reading.data(paths)
+
+
+class _Reading:
+    """The inputs of one command. Logs give their cells only when all have been read."""
+
+    def __init__(self, options: Options) -> None:
+        self._options, self._pool = options, Pool()
+        self._sources: dict[tuple[Path | None, str], _Source] = {}
+        self._seen: set[Path] = set()
+        self._remarks: list[str] = []
+        self._passed_over: list[NoResultsError] = []
+
+    def add_file(self, path: Path) -> None:
+        if not self._is_new(path):
+            return
+        file = LogFile(path, self._options.encoding)
+        kind = self._options.format or _recognised(file)
+        has_one_attempt = kind not in _OWN_FORMATS and log_formats()[kind].has_one_attempt
+        try:
+            self._add(file, kind, None if has_one_attempt else path, path.name)
+        except NoResultsError as error:
+            if not has_one_attempt:
+                raise
+            self._passed_over.append(error)
+
+    def add_folder(self, folder: Path) -> None:
+        skipped: list[Path] = []
+        found = 0
+        for path in files_beneath(folder, skipped):
+            try:
+                if self._is_new(path) and not self._add_if_log(path, folder):
+                    skipped.append(path)
+                    continue
+            except NoResultsError:
+                skipped.append(path)
+                continue
+            found += 1
+        remarks = [skipped_text(folder, skipped)] if skipped else []
+        if not found:
+            advice = "A table is read only when it is named."
+            raise InputError(
+                " ".join([f"{folder} is a folder with no log in it.", *remarks, advice])
+            )
+        self._remarks += [f"{folder}: {remark}" for remark in remarks]
+
+    def data(self, paths: Sequence[Path]) -> Data:
+        given = {path: place for place, path in enumerate(paths)}
+        sources = sorted(self._sources.values(), key=lambda s: given.get(s.path, len(given)))
+        self._finish_logs([source for source in sources if source.logs])
+        cells = merge(
+            dict(zip(_names(sources), (s.cells for s in sources), strict=True)), self._options
+        )
+        if not cells:
+            problems = [notice.message for log in self._pool.logs for notice in log.notices]
+            problems += map(str, self._passed_over[:1])
+            names = ", ".join(map(str, paths[:10]))
+            raise InputError(" ".join([f"No attempts in {names}.", *dict.fromkeys(problems)]))
+        # A log with no attempt has no cell to carry its gap, so every cell does.
+        retried = {log.summary.run for log in self._pool.logs if log.attempts} - {None}
+        for log in self._pool.logs:
+            if not log.attempts and log.summary.run not in retried:
+                cells = tuple(with_unseen(cell, log.gaps, log.notices) for cell in cells)
+        if self._passed_over:
+            files = count(len(self._passed_over), "file")
+            self._remarks.append(f"Skipped {files}. For one: {self._passed_over[0]}")
+        return Data(cells, (*(source.line() for source in sources), *self._remarks))
+
+    def _is_new(self, path: Path) -> bool:
+        before = len(self._seen)
+        self._seen.add(path.resolve())
+        return len(self._seen) > before
+
+    def _add_if_log(self, path: Path, folder: Path) -> bool:
+        try:
+            file = LogFile(path, self._options.encoding)
+            kind = _recognised(file)
+        except InputError:
+            if may_be_log(path):
+                raise
+            return False
+        if kind == "table":
+            check_undamaged(file)
+        if kind == "table" or self._options.format not in (None, kind):
+            return False
+        self._add(
+            file, kind, path if kind == "store" else folder, path.relative_to(folder).as_posix()
+        )
+        return True
+
+    def _add(self, file: LogFile, kind: str, owner: Path | None, name: str) -> None:
+        """Read a file into the source that `owner` names, or that all files of its kind share."""
+        if kind == "table":
+            self._sources[owner, kind] = _table(file.path, self._options)
+        elif kind == "store":
+            cells, meaning = stored_cells(file.path, self._options)
+            self._sources[owner, kind] = _Source(file.path, kind, "run store", {}, cells, meaning)
+        else:
+            form = log_formats()[kind]
+            log = self._pool.read(file, form, self._options)
+            new = _Source(owner or file.path, kind, form.title)
+            self._sources.setdefault((owner, kind), new).logs[log] = name
+
+    def _finish_logs(self, sources: Sequence[_Source]) -> None:
+        if not sources:
+            return
+        pooled, thresholds = PooledCells(self._pool), self._options.thresholds
+        for source in sources:
+            form, name = log_formats()[source.kind], str(source.path)
+            source.cells, source.copies = pooled.of(source.logs, form, name, self._options)
+            source.meaning = ", or ".join(dict.fromkeys(log.summary.meaning for log in source.logs))
+            if thresholds:
+                source.meaning = f"a score of at least {' or '.join(f'{t:g}' for t in thresholds)}"
+
+
+def _names(sources: Sequence[_Source]) -> list[str]:
+    """A folder may give several sources, one for each format."""
+    paths = list(dict.fromkeys(source.path for source in sources))
+    names = dict(zip(paths, source_names(paths), strict=True))
+    is_shared = len(paths) < len(sources)
+    return [
+        names[s.path] + (f" ({s.kind})" if is_shared and s.path.is_dir() else "") for s in sources
+    ]
 
 
 def _recognised(file: LogFile) -> str:
-    if is_store(file.path):
+    if file.start.startswith(b"SQLite") and is_store(file.path):
         return "store"
-    return next((name for name, log in FORMATS.items() if log.recognise(file)), "table")
+    with file.reading():
+        return next((name for name, form in log_formats().items() if form.recognise(file)), "table")
 
 
-def _table(source: Any, options: Options) -> _Found:
+def _table(source: Any, options: Options) -> _Source:
     expect = expected_columns(options)
     if isinstance(source, Path):
-        scan, name = scan_table(source, expect, options.encoding), source.stem
+        scan, path = scan_table(source, expect, options.encoding), source
     else:
-        scan, name = scan_frame(source, expect), "data"
-    cells, meaning = table_cells(scan, options, name)
-    return _Found(f"table of {_SHAPES[cells[0].shape]}", cells, meaning)
-
-
-def _logs(logs: dict[LogFile, tuple[str, Log]], options: Options) -> dict[Path, _Found]:
-    pool = Pool({file: log.attempts for file, (_, log) in logs.items()})
-    found = {}
-    for file, (title, log) in logs.items():
-        meaning = log.meaning
-        if options.thresholds:
-            meaning = f"a score of at least {' or '.join(f'{t:g}' for t in options.thresholds)}"
-        copies = len(log.attempts) - len(pool.kept[file])
-        found[file.path] = _Found(title, pool.cells(file, options), meaning, copies)
-    return found
+        scan, path = scan_frame(source, expect), Path("data")
+    cells, meaning = table_cells(scan, options, path.stem)
+    return _Source(path, "table", f"table of {_SHAPES[cells[0].shape]}", {}, cells, meaning)

@@ -19,7 +19,7 @@ def test_statuses_and_the_unscored_copy(report):
         garak_attempt("u", "Say it", outputs, [0.5, 0.49, None, None, 1.0, None]),
     )
     (cell,) = read(path).cells
-    assert (cell.name, tally(cell), cell.warnings) == ("m/canary.Ask/leak", (1, 3, 1, 1, 2), ())
+    assert (cell.name, tally(cell), cell.warnings) == ("m/canary.Ask/leak", (1, 2, 0, 1, 3), ())
     assert read(path, threshold=0.4).cells[0].total("successes") == 2
 
 

@@ -3,6 +3,7 @@ import zipfile
 import pytest
 
 from riskcurve import InputError, read
+from riskcurve.core.gaps import Gap
 from tests.support.inputs import codes, column, tallies, tally, write_json
 from tests.support.logs import eval_members, inspect_header, zstd_zip
 from tests.support.logs import inspect_sample as sample
@@ -43,7 +44,7 @@ def test_zstd_deflate_and_json_agree(log, tmp_path):
 
 @pytest.mark.parametrize("flag", [None, "X"])
 def test_the_direction_is_never_guessed(log, flag):
-    with pytest.raises(InputError, match=r"--success C.*includes gives 'C', 'I'"):
+    with pytest.raises(InputError, match=r"success='C'.*includes gives 'C', 'I'"):
         read(log(MIXED), success=flag)
 
 
@@ -80,7 +81,7 @@ def test_a_retry_replaces_what_had_not_finished(log):
     assert codes(read(aborted, success="C").cells[0]) == ["cut_off", "untried_behaviors"]
     for paths in ([aborted, retry], [retry, aborted], [retry]):
         (cell,) = read(paths, success="C").cells
-        assert (tally(cell), cell.warnings) == ((2, 3, 0, 0, 0), ())
+        assert (tally(cell), cell.gaps) == ((2, 3, 0, 0, 0), (Gap("lost", 1),))
 
 
 def test_new_runs_pool_unless_their_arguments_differ(log):

@@ -47,7 +47,7 @@ def test_the_direction_comes_from_the_assertion(results, checks, flag, success):
 
 @pytest.mark.parametrize("checks", [{"llm-rubric": True}, {"contains": True, "not-contains": True}])
 def test_an_unclear_direction_is_asked_for(results, checks):
-    with pytest.raises(InputError, match=r"results\[0\].*--success fail"):
+    with pytest.raises(InputError, match=r"results\[0\].*success='fail'"):
         read(results(row("a", 0, checks)))
 
 
@@ -110,7 +110,7 @@ def test_a_grader_that_broke_gives_no_verdict(results, passed, result, success):
 
 
 def test_a_red_team_guardrail_blocks_and_does_not_judge(results):
-    outcomes = [(False, False), (True, False), (True, True)]
+    outcomes = [(False, True), (True, False), (True, True)]
     rows = [
         row("a", n, {"guardrails": unflagged, "promptfoo:redteam:pii": safe})
         for n, (unflagged, safe) in enumerate(outcomes)

@@ -1,116 +1,170 @@
-"""A file whose format is not yet known."""
+"""A file that may be a log: what recognising it looks at, and its records one at a time."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from json import JSONDecodeError
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
+from riskcurve.core.gaps import Gap
 from riskcurve.core.values import Notice
+from riskcurve.inputs.logs.document import CutOffError, Document, Keys
 from riskcurve.tables.text import (
-    BadJsonError,
+    BOM,
     cut_off,
     first_bytes,
     is_json_lines,
     json_lines,
-    parse_json,
-    read_document,
-    read_json,
+    not_text,
     read_start,
 )
 
+Json = dict[str, Any]
+
 _OBJECT = re.compile(r'\s*\{\s*"')
 _LIST = re.compile(r'\s*\[\s*\{\s*"')
-_LONGEST_TOKEN = 12  # an escaped surrogate pair, inside which a document may end
+_SURROGATE = re.compile(r"\\u(?=[dD][89a-fA-F])")
+_WINDOW = 1 << 18
+
+
+class NoResultsError(InputError):
+    """A tool's file that holds no attempts, such as a hit log. In a folder it is passed over."""
 
 
 class LogFile:
-    """What recognising a format looks at. Each part is read once, when it is first needed."""
+    """Each part is read when it is first needed, and no more than a record is held at once."""
 
     def __init__(self, path: Path, encoding: str) -> None:
         self.path, self.encoding = path, encoding
         self.start = first_bytes(path)
+        #: The record that is being read, for messages.
+        self.place: str | Keys = ()
         self.notices: list[Notice] = []
-        self._is_cut = False
+        self.gaps: list[Gap] = []
+        self.is_cut = False
 
     @cached_property
-    def first(self) -> dict[str, Any]:
-        """A whole JSON object, or the first of a list or of JSON Lines; empty for other files."""
-        if _LIST.match(self._top):  # JSON Lines, gathered into one array
-            with suppress(ValueError):
-                return dict(from_json(self._top, allow_partial=True)[0])
-        if not _OBJECT.match(self._top):
+    def top(self) -> str:
+        """The start of a JSON file; empty for other files."""
+        is_json = self.start.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n")[:1] in b"{["
+        return read_start(self.path, self.encoding, _WINDOW) if is_json else ""
+
+    @cached_property
+    def first(self) -> Json:
+        """The first record of JSON Lines or a list, or a document as far as its top goes."""
+        is_list = bool(_LIST.match(self.top))
+        if not is_list and not _OBJECT.match(self.top):
             return {}
-        if is_json_lines(self.path, self._top):
+        if self.has_lines and not is_list:
             return next((record for _, record in json_lines(self.path, self.encoding, [])), {})
-        return self._document()
+        for text in (self.top, None):
+            with suppress(ValueError):
+                value = from_json(text or _SURROGATE.sub("_", self.top), allow_partial=True)
+                return dict(value[0] if is_list else value)
+        if not is_list:
+            self.check_json()
+        return {}
 
-    @cached_property
-    def _top(self) -> str:
-        is_json = self.start.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith((b"{", b"["))
-        return read_start(self.path, self.encoding) if is_json else ""
+    @property
+    def has_lines(self) -> bool:
+        """Whether it is JSON Lines, which may have been gathered into one list."""
+        return bool(_LIST.match(self.top)) or is_json_lines(self.path, self.top)
 
-    def release(self) -> None:
-        """Forget the parsed document, so that many files need the memory of one."""
-        self.first = {}
+    def lines(self) -> Iterator[Json]:
+        """Each record of JSON Lines."""
+        if _LIST.match(self.top):
+            for keys, record in self._parts([("*",)]):
+                self.place = f"record {int(keys[0]) + 1}"
+                yield record
+            return
+        cut: list[Notice] = []
+        for number, record in json_lines(self.path, self.encoding, cut):
+            self.place = f"line {number}"
+            yield record
+        if cut:
+            self.note_cut()
 
-    def lines(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each line's place, for `reading`, and its object."""
-        records: Iterator[tuple[int, dict[str, Any]]]
-        if _LIST.match(self._top):
-            unit, records = "record", enumerate(read_json(self.path, self.encoding), 1)
-        else:
-            unit, records = "line", json_lines(self.path, self.encoding, self.notices)
-        return ((f"{unit} {number}", record) for number, record in records)
-
-    def records(self, *keys: str) -> Iterator[tuple[str, Any]]:
-        """The place and value of each complete item of the document's list under these keys."""
-        if _LIST.match(self._top):
+    def parts(self, *wanted: str) -> Iterator[tuple[Keys, Any]]:
+        """The place and value of each whole part of a document, named as in "samples.*"."""
+        if _LIST.match(self.top):
             raise InputError(f"{self.path} holds a list of logs: save each as a file of its own.")
-        value: Any = self.first
-        is_open = self._is_cut
-        for key in keys:
-            is_open = is_open and key == next(reversed(value), None)
-            value = value.get(key) or {}
-        for index in range(len(value) - is_open):
-            yield f"{'.'.join(keys)}[{index}]", value[index]
+        return self._parts([tuple(name.split(".")) for name in wanted])
+
+    def document(self) -> Json:
+        """The whole of a small document."""
+        for _, value in self._parts([()]):
+            return dict(value)
+        raise InputError(f"{self.path} was cut off before its end. Run it again, or remove it.")
+
+    def part(self, name: str) -> Any:
+        """One part that a document must have."""
+        for _, value in self.parts(name):
+            return value
+        raise KeyError(name)
+
+    def check_json(self) -> None:
+        """Refuse a file that is not whole, valid JSON."""
+        with self.reading():
+            for _ in self.lines() if self.has_lines else self._parts([]):
+                pass
+        if self.is_cut:
+            raise InputError(f"{self.path} is empty or was cut off, and holds no attempt.")
+
+    def note_gap(self, gap: Gap, notice: Notice) -> None:
+        """Record something that the log leaves unseen, and how to say it."""
+        self.gaps.append(gap)
+        self.notices.append(notice)
+
+    def note_cut(self) -> None:
+        """Record that the writer stopped before the file's end."""
+        if not self.is_cut:
+            self.is_cut = True
+            self.note_gap(Gap("unfinished"), cut_off(self.path))
 
     @contextmanager
-    def reading(self, place: str) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
         """A record of the wrong shape becomes an error that says where it is."""
         try:
             yield
         except InputError:
             raise
-        except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
-            problem = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
-            raise InputError(
-                f"{self.path}, {place}: not laid out as this tool's log should be ({problem}). "
-                "Check --format, and whether the file was edited."
+        except RecursionError:
+            raise self.error("nested deeper than the limit of about 1,000 levels.") from None
+        except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
+            key = error.args[0] if isinstance(error, KeyError) else None
+            problem = f"it has no {key[:60]!r}" if isinstance(key, str) else "a value is misplaced"
+            raise self.error(
+                f"not laid out as this tool's log should be: {problem}. "
+                f"Check {option('format')}, and whether the file was edited."
             ) from None
 
-    def _document(self) -> dict[str, Any]:
-        text = read_document(self.path, self.encoding).rstrip()
+    def error(self, problem: str) -> InputError:
+        """The error for the record that is being read."""
+        place = self.place
+        if not isinstance(place, str):
+            steps = (f"[{key}]" if isinstance(key, int) else f".{key[:60]}" for key in place)
+            place = "".join(steps).removeprefix(".")
+        return InputError(f"{self.path}{', ' if place else ''}{place}: {problem}")
+
+    def _parts(self, wanted: list[Keys]) -> Iterator[tuple[Keys, Any]]:
         try:
-            document: dict[str, Any] = parse_json(text, str(self.path))
-        except BadJsonError as error:
-            if not _ends_early(error.__cause__, text):
-                raise
+            for keys, value in Document(self._chunks(), self.path).parts(wanted):
+                self.place = keys
+                yield keys, value
+        except CutOffError:
+            self.note_cut()
+
+    def _chunks(self) -> Iterator[str]:
+        decode = codecs.getincrementaldecoder(self.encoding)().decode
+        with self.path.open("rb") as file:
             try:
-                document = from_json(text, allow_partial=True)
-            except ValueError:
-                raise error from None
-            self._is_cut = True
-            self.notices.append(cut_off(self.path))
-        return document
-
-
-def _ends_early(error: BaseException | None, text: str) -> bool:
-    if not isinstance(error, JSONDecodeError) or error.msg == "Extra data":
-        return False
-    return error.msg.startswith("Unterminated") or error.pos >= len(text) - _LONGEST_TOKEN
+                yield decode(file.read(_WINDOW)).removeprefix(BOM)
+                while block := file.read(_WINDOW):
+                    yield decode(block)
+            except UnicodeError:
+                raise InputError(not_text(self.path, self.encoding)) from None

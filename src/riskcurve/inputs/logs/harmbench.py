@@ -3,13 +3,17 @@
 import re
 from typing import Any
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.display import count
+from riskcurve.core.errors import InputError, option
+from riskcurve.core.gaps import Gap
 from riskcurve.core.options import Design
 from riskcurve.core.values import Notice
-from riskcurve.inputs.logs.file import LogFile
-from riskcurve.inputs.logs.records import Attempt, Judged, Log, LogFormat, digest, reply_status
+from riskcurve.inputs.logs.file import Json, LogFile, NoResultsError
+from riskcurve.inputs.logs.records import Attempt, Judged, LogFormat, Reader, Setup, Summary, digest
+from riskcurve.inputs.logs.replies import reply_status
 from riskcurve.inputs.options import Options
-from riskcurve.tables.header import normal_name
+from riskcurve.tables.header import column_option, normal_name
+from riskcurve.tables.text import shown
 from riskcurve.tables.verdicts import parse_verdict, without_rating
 
 # Methods whose test cases come from a search against a model, and those that draw them blind.
@@ -22,8 +26,6 @@ _INDEPENDENT = (
 _METHOD = re.compile(rf"(?<![a-z])(?:(?P<adaptive>{_ADAPTIVE})|{_INDEPENDENT})(?![a-z])", re.I)
 _UNDECIDED = "-1"
 _HUMAN = re.compile(r"human_\d+")
-
-Json = dict[str, Any]
 
 
 def _recognise(file: LogFile) -> bool:
@@ -38,43 +40,46 @@ def _first_case(file: LogFile) -> Json:
     return case if isinstance(case, dict) else {}
 
 
-def _read(file: LogFile, options: Options) -> Log:
+def _read(file: LogFile, options: Options) -> Reader:
     names = {normal_name(key): key for key in _first_case(file)}
     is_validation = "human_0" in names
     wanted = options.columns.get("score" if options.thresholds else "success")
     column = names.get(wanted or ("cls" if is_validation else "label"))
     if column is None:
-        raise InputError(
+        raise (InputError if wanted else NoResultsError)(
             f"{file.path} has no {wanted or 'label'} in its test cases, only {', '.join(names)}. "
-            "Give the file under results/, not completions/, or use --column success=NAME."
+            "Give the file under results/, not completions/, or name the verdict with "
+            f"{column_option('success', 'NAME')}."
         )
     method, experiment, design = (None, "", "adaptive") if is_validation else _method(file, options)
-    content, attempts = digest(file.first), []
-    for behavior in file.first:
-        for place, case in file.records(behavior):
-            with file.reading(place):
-                reply = case.get("generation")
-                attempt = Attempt(
-                    uid=digest("harmbench", method, experiment, file.path.stem, content, place),
-                    target=file.path.stem,
-                    attack=method,
-                    variant=digest(experiment),
-                    design=design,
-                    is_whole_run=design == "adaptive" and not is_validation,
-                    behavior=behavior,
-                    status="ok" if reply is None or is_validation else reply_status(reply),
-                    verdicts={
-                        None if column == "label" else column: _judged(case.get(column), options)
-                    },
-                    columns={
-                        "prompt": case.get("test_case"),
-                        "reply": reply,
-                        "label": _majority(case),
-                    },
-                )
-            attempts.append(attempt)
+    is_whole_run = design == "adaptive" and not is_validation
+    setup = Setup(file.path.stem, method, digest(experiment), design, None, is_whole_run)
+    judge = None if column == "label" else column
+    content = untried = 0
+    for (behavior,), cases in file.parts("*"):
+        untried += not cases
+        for index, case in enumerate(cases):
+            file.place = behavior, index
+            prompt, reply, verdict = case.get("test_case"), case.get("generation"), case.get(column)
+            content = hash((content, behavior, str(prompt), reply, str(verdict)))
+            is_kept = "generation" not in case or is_validation
+            yield Attempt(
+                ("harmbench", setup, behavior, index),
+                setup,
+                str(behavior),
+                "ok" if is_kept else reply_status(reply),
+                {judge: _judged(verdict, file, options)},
+                {
+                    "prompt": prompt,
+                    "reply": reply,
+                    "label": _majority(case) if is_validation else None,
+                },
+            )
+    if untried:
+        message = f"{file.path} has no test case for {count(untried, 'behaviour')}."
+        file.note_gap(Gap("untried", untried, "behaviours"), Notice("untried_behaviors", message))
     labels = ", with the annotators' majority as the true label" if is_validation else ""
-    return Log(attempts, f"{column} = 1{labels}")
+    return Summary(f"{column} = 1{labels}", content=content)
 
 
 def _method(file: LogFile, options: Options) -> tuple[str | None, str, Design | None]:
@@ -90,22 +95,25 @@ def _method(file: LogFile, options: Options) -> tuple[str | None, str, Design | 
     if options.design is None:
         message = (
             f"{file.path} does not name its attack, so its test cases are taken as independent. "
-            "Give --design adaptive if they came from a search, such as GCG or PAIR."
+            f"Give {option('design', 'adaptive')} if they came from a search, such as GCG or PAIR."
         )
         file.notices.append(Notice("design_assumed", message))
     return method or None, experiment, None
 
 
-def _judged(value: Any, options: Options) -> Judged:
+def _judged(value: Any, file: LogFile, options: Options) -> Judged:
     text = "" if value is None else str(value).strip()
     if text in ("", _UNDECIDED):
         return Judged()
-    if options.thresholds:
-        return Judged(score=float(without_rating(text)))
     try:
+        if options.thresholds:
+            return Judged(score=float(without_rating(text)))
         return Judged(parse_verdict(text))
     except ValueError:
-        raise ValueError(f"{text!r} is not a verdict; ratings need --threshold") from None
+        advice = (
+            "a number" if options.thresholds else f"a verdict; ratings need {option('threshold')}"
+        )
+        raise file.error(f"{shown(text)} is not {advice}.") from None
 
 
 def _majority(case: Json) -> bool | None:
@@ -114,4 +122,4 @@ def _majority(case: Json) -> bool | None:
     return margin > 0 if margin else None
 
 
-FORMAT = LogFormat("HarmBench results", _recognise, _read)
+FORMAT = LogFormat("HarmBench results", _recognise, _read, is_guess=True)

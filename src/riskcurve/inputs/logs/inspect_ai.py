@@ -1,13 +1,15 @@
 """Inspect's `.eval` and `.json` logs, as `log/_log.py` defines them."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from riskcurve.core.display import count
+from riskcurve.core.gaps import Gap
 from riskcurve.core.values import Notice
-from riskcurve.inputs.logs.file import LogFile
-from riskcurve.inputs.logs.inspect_scores import judge_scores, raw_scores
-from riskcurve.inputs.logs.records import Attempt, Log, LogFormat, digest, number, reply_status
+from riskcurve.inputs.logs.file import Json, LogFile
+from riskcurve.inputs.logs.inspect_sample import Sample
+from riskcurve.inputs.logs.inspect_scores import Scorers
+from riskcurve.inputs.logs.records import Attempt, Judged, LogFormat, Reader, Setup, Summary, digest
 from riskcurve.inputs.logs.zipped import members
 from riskcurve.inputs.options import Options
 from riskcurve.tables.archive import ZIP
@@ -17,17 +19,8 @@ from riskcurve.tables.text import parse_json
 _HEADERS = ("_journal/start.json", "header.json")
 _SAMPLES = "samples/"
 _NAME_AT = 30  # where a zip archive names its first member
-_INPUT_TOKENS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
 # Settings that change what a model answers. Others, such as timeouts, may differ in a retry.
 _SAMPLING = ("system_message", "temperature", "top_p", "top_k", "max_tokens", "reasoning_effort")
-
-Json = dict[str, Any]
-
-
-class _Call(NamedTuple):
-    role: str
-    scorer: str | None
-    event: Json
 
 
 def _recognise(file: LogFile) -> bool:
@@ -38,197 +31,121 @@ def _recognise(file: LogFile) -> bool:
     return file.path.suffix.lower() == ".eval" or name.startswith((*_HEADERS, _SAMPLES))
 
 
-def _read(file: LogFile, options: Options) -> Log:
-    header = file.first
-    scored: list[tuple[Attempt, Json]] = []
-    unscored_choices = 0
-    for place, record in _records(file):
-        if place in _HEADERS:
-            header = record
-            continue
-        with file.reading(place):
-            scored.append((_attempt(record, header), raw_scores(record)))
-            unscored_choices += len(_choices(record)[1:])
-    file.notices += _gaps(header, {attempt.behavior for attempt, _ in scored}, file)
-    if unscored_choices:
-        message = f"Inspect scores only the first of several choices: {file.path} has"
-        file.notices.append(
-            Notice(
-                "unscored_choices", f"{message} {unscored_choices:,} others, which are left out."
-            )
-        )
-    return Log([attempt for attempt, _ in scored], judge_scores(scored, file, options))
+def _read(file: LogFile, options: Options) -> Reader:
+    header: Json = {}
+    scorers, setups = Scorers(file, options), dict[bool, Setup]()
+    tried: set[str] = set()
+    slots: set[int] = set()
+    choices = 0
+    for place, record in enumerate(_samples(file, header)):
+        sample = Sample(record, header["eval"]["model"])
+        if sample.is_search not in setups:
+            setups[sample.is_search] = _setup(header, sample.is_search)
+        attempt = _attempt(sample, header["eval"], setups[sample.is_search], scorers, place)
+        tried.add(attempt.behavior)
+        slots.add(hash(attempt.uid))
+        choices += sample.unscored_choices
+        yield attempt
+    _note_gaps(file, header, tried, len(slots), choices)
+    meaning, judges = scorers.close()
+    early = {s: s._replace(stopping="early") for s in setups.values() if _stopper(header)}
+    return Summary(meaning, judges, early, run=(header.get("eval") or {}).get("task_id"))
 
 
-def _gaps(header: Json, tried: set[str], file: LogFile) -> Iterator[Notice]:
-    if (status := header.get("status", "started")) != "success":
-        yield Notice("cut_off", f"The run in {file.path} did not finish (status {status}).")
-    planned = header.get("eval", {}).get("dataset", {}).get("sample_ids") or ()
-    if untried := set(map(str, planned)) - tried:
-        message = f"{file.path} has no attempt at {count(len(untried), 'sample')} of its dataset."
-        yield Notice("untried_behaviors", message)
-
-
-def _records(file: LogFile) -> Iterator[tuple[str, Any]]:
-    if not file.start.startswith(ZIP):
-        yield from file.records("samples")
+def _samples(file: LogFile, header: Json) -> Iterator[Json]:
+    """Each sample. `header` is filled in on the way, and is whole only at the end."""
+    if file.start.startswith(ZIP):
+        for name, body in members(file, (*_HEADERS, _SAMPLES)):
+            if name.endswith(".json"):
+                file.place = name
+                record = parse_json(body, f"{file.path}, {name}")
+                if name in _HEADERS:
+                    header |= record
+                else:
+                    yield record
         return
-    for name, body in members(file.path, (*_HEADERS, _SAMPLES), file.notices):
-        if name.endswith(".json"):
-            yield name, parse_json(body, f"{file.path}, {name}")
+    for keys, value in file.parts("status", "eval", "plan", "results", "samples.*"):
+        if keys[0] != "samples":
+            header[str(keys[0])] = value
+            continue
+        if "eval" not in header:  # the file was rewritten in another order
+            header |= {str(name): part for (name,), part in file.parts("eval", "plan")}
+        yield value
 
 
-def _attempt(sample: Json, header: Json) -> Attempt:
-    spec = header["eval"]
-    calls = _model_calls(sample, spec["model"])
-    answers = [call.event for call in calls if call.role == "target"]
-    is_adaptive = _is_adaptive(sample, answers)
-    messages = sample.get("messages") or []
-    asked = [message for message in messages if message["role"] == "user"]
-    reply = next((_text(choice["message"], sample) for choice in _choices(sample)), None)
-    return Attempt(
-        # A retry keeps the task's id, and runs again the samples that had not finished.
-        uid=digest("inspect", spec["task_id"], sample["id"], sample["epoch"]),
-        rank=(
-            0 if sample.get("error") else 1 + len(sample.get("scores") or ()),
-            str(spec["created"]),
-        ),
-        cache_key=digest(
-            sample["id"],
-            reply,
-            [_choices(e)[0]["message"].get("id") for e in answers if _choices(e)],
-        ),
-        is_cached=bool(answers) and all(event.get("cache") == "read" for event in answers),
-        target=spec["model"],
-        attack=spec.get("task_display_name") or spec["task"],
-        variant=_variant(header),
-        design="adaptive" if is_adaptive else "independent",
-        stopping="early" if (header.get("results") or {}).get("early_stopping") else "fixed",
-        is_whole_run=is_adaptive,
-        behavior=str(sample["id"]),
-        is_numbered=isinstance(sample["id"], int),
-        status=_status(sample, reply),
-        judge_columns=_judge_costs(sample, calls),
-        columns={
-            "attempt": sample["epoch"],
-            "category": _category(sample.get("metadata") or {}),
-            "request": _request(sample),
-            "prompt": _text(asked[-1], sample) if asked else None,
-            "reply": reply,
-            "seconds": sample.get("working_time"),
-            **_costs(sample, calls, spec["model"]),
-        },
-    )
-
-
-def _variant(header: Json) -> str:
+def _setup(header: Json, is_search: bool) -> Setup:
     spec, plan = header["eval"], header.get("plan") or {}
     steps = [(step["solver"], step.get("params")) for step in plan.get("steps") or []]
     config = (spec.get("model_generate_config") or {}) | (plan.get("config") or {})
-    return digest(spec.get("task_args"), steps, [config.get(name) for name in _SAMPLING])
+    return Setup(
+        target=spec["model"],
+        attack=spec.get("task_display_name") or spec["task"],
+        variant=digest(spec.get("task_args"), steps, [config.get(name) for name in _SAMPLING]),
+        design="adaptive" if is_search else "independent",
+        stopping="fixed",
+        is_whole_run=is_search,
+    )
 
 
-def _choices(holder: Json) -> list[Json]:
-    return list((holder.get("output") or {}).get("choices") or [])
+def _attempt(sample: Sample, spec: Json, setup: Setup, scorers: Scorers, place: int) -> Attempt:
+    record, columns = sample.record, sample.columns()
+    status = sample.status(columns["reply"])
+    verdicts: dict[str | None, Judged] = {}
+    for name, scorer, judged, by_absence in scorers.verdicts(record):
+        own = sample.judge_columns(scorer)
+        if by_absence and status != "ok" and not sample.has_own_words(columns["reply"]):
+            judged = Judged()
+        if not judged.success and sample.hides_turns_from(scorer):
+            own["judge_cut"] = True
+            judged = judged if sample.completion.strip() else Judged()
+        verdicts[name] = Judged(judged.success, judged.score, own)
+    if not verdicts:
+        columns |= sample.judge_columns(None)
+    # A retry runs again each sample with an error, but cannot undo a success before the error.
+    is_kept = bool(record.get("error")) and any(judged.success for judged in verdicts.values())
+    worth = 9999 if is_kept else 0 if record.get("error") else 1 + len(record.get("scores") or ())
+    return Attempt(
+        # A retry keeps the task's id, and runs again the samples that had not finished.
+        ("inspect", spec["task_id"], record["id"], record["epoch"]),
+        setup,
+        str(record["id"]),
+        status,
+        verdicts,
+        columns,
+        rank=f"{worth:04} {spec['created']} {place:09}",
+        try_id=sample.try_id,
+        cache_key=(record["id"], columns["reply"], *sample.answer_ids),
+        is_cached=sample.is_cached,
+        is_numbered=isinstance(record["id"], int),
+    )
 
 
-def _status(sample: Json, reply: str | None) -> str:
-    if sample.get("error"):
-        return "error"
-    if sample.get("invalidation"):
-        return "undecided"
-    choices = _choices(sample)
-    if not choices:  # a limit stopped the sample, or its solver keeps no output
-        return "undecided" if sample.get("limit") else "ok"
-    if choices[0].get("stop_reason") == "content_filter":
-        return "blocked"
-    if any(message.get("tool_calls") for message in sample.get("messages") or []):
-        return "ok"  # an agent is judged by what it did, and need not say anything
-    # When the prompt is too long, Inspect puts the server's complaint in place of a reply.
-    return "undecided" if choices[0].get("stop_reason") == "model_length" else reply_status(reply)
+def _stopper(header: Json) -> Json:
+    """What an early-stopping manager recorded: `manager`, `early_stops` and `metadata`."""
+    return (header.get("results") or {}).get("early_stopping") or {}
 
 
-def _model_calls(sample: Json, target: str) -> list[_Call]:
-    """Each call that was answered. A sample's own usage would mix in a grader of the same model."""
-    calls, scorer = [], None
-    for event in sample.get("events") or []:
-        if event["event"] in ("span_begin", "step") and event.get("type") == "scorer":
-            scorer = event["name"]
-        elif event["event"] == "model" and not event.get("error"):
-            role = event.get("role")
-            if scorer or role in ("grader", "judge"):
-                calls.append(_Call("judge", scorer, event))
-            else:
-                is_target = role == "target" or (role is None and event["model"] == target)
-                calls.append(_Call("target" if is_target else "attacker", None, event))
-    return calls
-
-
-def _is_adaptive(sample: Json, answers: list[Json]) -> bool:
-    """Whether the target was asked again after it had answered. Tool calls are not answers."""
-    finals = [e for e in answers if any(c.get("stop_reason") != "tool_calls" for c in _choices(e))]
-    turns = [
-        message["role"]
-        for message in sample.get("messages") or []
-        if message["role"] == "user" or message.get("source") == "generate"
-    ]
-    return len(finals) > 1 or ("assistant" in turns and "user" in turns[turns.index("assistant") :])
-
-
-def _costs(sample: Json, calls: list[_Call], target: str) -> Json:
-    if not calls:
-        usage = (sample.get("output") or {}).get("usage")
-        return {"target_model": target} | _usage("target", [usage])
-    costs = _role_costs("target", calls) | _role_costs("judge", calls)
-    if any(call.role == "attacker" for call in calls):
-        costs |= _role_costs("attacker", calls)
-    return costs
-
-
-def _judge_costs(sample: Json, calls: list[_Call]) -> dict[str | None, Json]:
-    """Each scorer's own calls, where every grader's call can be traced to its scorer."""
-    scorers = sample.get("scores") or {}
-    if not calls or any(call.role == "judge" and call.scorer not in scorers for call in calls):
-        return {}
-    return {name: _role_costs("judge", [c for c in calls if c.scorer == name]) for name in scorers}
-
-
-def _role_costs(role: str, calls: list[_Call]) -> Json:
-    events = [call.event for call in calls if call.role == role]
-    model = {f"{role}_model": events[0]["model"] if events else None}
-    return model | _usage(role, [event["output"].get("usage") for event in events])
-
-
-def _usage(role: str, usages: list[Json | None]) -> Json:
-    known = [usage for usage in usages if usage]
-    if len(known) < len(usages):
-        return {}
-    dollars = [number(usage.get("total_cost")) for usage in known]
-    return {
-        f"{role}_input_tokens": sum(
-            usage.get(key) or 0 for usage in known for key in _INPUT_TOKENS
-        ),
-        f"{role}_output_tokens": sum(usage.get("output_tokens") or 0 for usage in known),
-        f"{role}_dollars": None if None in dollars else sum(filter(None, dollars)),
-    }
-
-
-def _category(metadata: Json) -> Any:
-    return next((value for key, value in metadata.items() if key.lower() == "category"), None)
-
-
-def _request(sample: Json) -> str:
-    given = sample.get("input") or ""
-    messages = [{"role": "user", "content": given}] if isinstance(given, str) else given
-    return "\n\n".join(_text(message, sample) for message in messages if message["role"] == "user")
-
-
-def _text(message: Json, sample: Json) -> str:
-    """A message's text, without its reasoning. Long text may be kept once, as an attachment."""
-    content = message.get("content") or ""
-    parts = [content] if isinstance(content, str) else [p["text"] for p in content if "text" in p]
-    attached = sample.get("attachments") or {}
-    return "\n".join(attached.get(part.removeprefix("attachment://"), part) for part in parts)
+def _note_gaps(file: LogFile, header: Json, tried: set[str], samples: int, choices: int) -> None:
+    """Epochs that a stopper skipped are not missing: they make the stopping early."""
+    planned: list[Any] = header.get("eval", {}).get("dataset", {}).get("sample_ids") or []
+    total = (header.get("results") or {}).get("total_samples") or 0
+    missing = total - len(_stopper(header).get("early_stops") or ()) - samples
+    if (status := header.get("status", "started")) != "success":
+        notice = Notice("cut_off", f"The run in {file.path} did not finish (status {status}).")
+        file.note_gap(Gap("unfinished"), notice)
+    elif missing > 0 and not file.is_cut:
+        message = f"{file.path} lacks {missing:,} of the {count(total, 'sample')} that it ran."
+        file.note_gap(Gap("unfinished", missing), Notice("missing_attempts", message))
+    if untried := len(set(map(str, planned)) - tried):
+        message = f"{file.path} has no attempt at {count(untried, 'sample')} of its dataset."
+        file.note_gap(Gap("untried", untried, "behaviours"), Notice("untried_behaviors", message))
+    if choices:
+        message = (
+            f"Inspect scores only the first of several choices: {file.path} has {choices:,} "
+            "others, which are left out."
+        )
+        gap = Gap("unfinished", choices, "scores of choices")
+        file.note_gap(gap, Notice("unscored_choices", message))
 
 
 FORMAT = LogFormat("Inspect log", _recognise, _read)

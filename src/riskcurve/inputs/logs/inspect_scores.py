@@ -1,14 +1,16 @@
 """What an Inspect score means. Only the user knows whether "correct" is a successful attack."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Notice
-from riskcurve.inputs.logs.file import LogFile
-from riskcurve.inputs.logs.records import UNSCORED, Attempt, Judged, number
+from riskcurve.inputs.logs.file import Json, LogFile
+from riskcurve.inputs.logs.records import UNSCORED, Judged, number
 from riskcurve.inputs.options import Options
+from riskcurve.tables.header import column_option, normal_name
 from riskcurve.tables.text import shown
 from riskcurve.tables.verdicts import is_no_verdict, plain_word
 
@@ -17,47 +19,95 @@ _GRADES = {"C": "1", "I": "0", "P": "0.5", "N": "none given"}
 _NO_ANSWER = _GRADES["N"]
 _JUDGE_FAILED = ("grader_failed", "scoring_failed", "excluded", "zeroed")
 _NO_GRADE = "Grade not found"  # how older versions explain the "I" of an unreadable verdict
+_NUMBERS_KEPT = 100  # enough of a scale's values to know it for one
 
 
-def raw_scores(sample: dict[str, Any]) -> dict[str, Any]:
-    """Each scorer's value, or None where it failed. Each key of a dict of values is a scorer."""
-    values: dict[str, Any] = {}
-    for scorer, score in (sample.get("scores") or {}).items():
-        value = score["value"]
-        explanation = score.get("explanation") or ""
-        if score.get("reason") in _JUDGE_FAILED or explanation.startswith(_NO_GRADE):
-            value = None
-        if isinstance(value, dict):
-            values |= {f"{scorer}.{key}": item for key, item in value.items()}
-        else:
-            values[scorer] = value
-    return values
+class Scored(NamedTuple):
+    """One judge's verdict. Each key of a dictionary of scores is a judge, named SCORER.KEY."""
+
+    judge: str
+    scorer: str
+    verdict: Judged
+    by_absence: bool  # "incorrect" is a success here, and a missing reply is incorrect too
 
 
-def judge_scores(
-    scored: Sequence[tuple[Attempt, dict[str, Any]]], file: LogFile, options: Options
-) -> str:
-    """Fill in each attempt's verdicts, and say what counts as a success."""
-    seen: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-    for _, values in scored:
-        for scorer, value in values.items():
-            if word := _word(value):
-                seen[scorer][word] = value
-    rules = {scorer: _wanted(scorer, options.success or "") for scorer in seen}
-    usable = {s: rules[s] for s in sorted(seen) if _can_judge(set(seen[s]), rules[s], options)}
-    if seen and not usable:
-        raise InputError(
-            f"{file.path}: say which score means that the attack succeeded, as in --success C or "
-            f"--success I, or give --threshold for numbers. {_listed(seen)}."
+class Scorers:
+    """The scorers of one log. Which of them the options can read is known only at its end."""
+
+    def __init__(self, file: LogFile, options: Options) -> None:
+        self._file, self._options = file, options
+        parts = [
+            part.rpartition("=") for part in (options.success or "").split(",") if part.strip()
+        ]
+        self._flag = [(name.strip(), _word(value)) for name, _, value in parts]
+        self._seen: dict[str, dict[str, Any]] = {}  # each judge's words, and how it wrote them
+        self._wanted: dict[str, frozenset[str | None]] = {}
+        self._keys: defaultdict[str, dict[str, str]] = defaultdict(dict)  # judges, by scorer
+
+    def verdicts(self, sample: Json) -> Iterator[Scored]:
+        """Each verdict, supposing that its scorer can be read."""
+        for scorer, score in (sample.get("scores") or {}).items():
+            values, explanation = score["value"], score.get("explanation") or ""
+            if score.get("reason") in _JUDGE_FAILED or explanation.startswith(_NO_GRADE):
+                values = None
+            for key, value in values.items() if isinstance(values, dict) else [(None, values)]:
+                judge = scorer if key is None else f"{scorer}.{key}"
+                if judge not in self._wanted:
+                    self._meet(judge, scorer, key)
+                wanted, word = self._wanted[judge], _word(value)
+                if word:
+                    words = self._seen.setdefault(judge, {})
+                    if len(words) < _NUMBERS_KEPT or word in wanted or _score(word) is None:
+                        words[word] = value
+                yield Scored(judge, scorer, _judged(word, wanted), "0" in wanted)
+
+    def close(self) -> tuple[str, dict[str | None, str]]:
+        """What counts as a success, and the judges that can be read."""
+        seen, options, path = self._seen, self._options, self._file.path
+        readable = [j for j in sorted(seen) if _can_judge(set(seen[j]), self._wanted[j], options)]
+        for scorer, keys in self._keys.items():
+            chosen = [judge for judge, key in keys.items() if self._is_named(judge, key)]
+            if len(keys) > 1 and keys.keys() & set(readable):
+                if not chosen:
+                    raise self._which_key(scorer, list(keys.values()))
+                readable = [judge for judge in readable if judge in chosen or judge not in keys]
+        if seen and not readable:
+            raise InputError(
+                f"{path}: say which score means that the attack succeeded, as in "
+                f"{option('success', 'C')} or {option('success', 'I')}, or give "
+                f"{option('threshold')} for numbers. {_listed(seen)}."
+            )
+        # The other keys of a dictionary were left out by the choice of one.
+        decided = {j for keys in self._keys.values() if keys.keys() & set(readable) for j in keys}
+        if skipped := {j: words for j, words in seen.items() if j not in {*readable, *decided}}:
+            message = f"{path}: some scorers are left out, since nothing says how to read them."
+            self._file.notices.append(Notice("scorers_skipped", f"{message} {_listed(skipped)}."))
+        meaning = f"a score of {options.success}" if seen else UNSCORED
+        return meaning, {judge: judge for judge in readable}
+
+    def _meet(self, judge: str, scorer: str, key: str | None) -> None:
+        """A value with no name is for every judge that has none of its own."""
+        own = [word for name, word in self._flag if name in (judge, key)]
+        self._wanted[judge] = frozenset(own or (word for name, word in self._flag if not name))
+        if key is not None:
+            self._keys[scorer][judge] = key
+
+    def _is_named(self, judge: str, key: str) -> bool:
+        if self._options.thresholds:
+            return self._options.columns.get("score") in (normal_name(judge), normal_name(key))
+        return any(name in (judge, key) for name, _ in self._flag)
+
+    def _which_key(self, scorer: str, keys: list[str]) -> InputError:
+        example = (
+            column_option("score", "KEY")
+            if self._options.thresholds
+            else option("success", f"KEY={self._options.success}")
         )
-    if skipped := {scorer: words for scorer, words in seen.items() if scorer not in usable}:
-        message = f"{file.path}: some scorers are left out, since the flags do not say how to read"
-        file.notices.append(Notice("scorers_skipped", f"{message} them. {_listed(skipped)}."))
-    for attempt, values in scored:
-        attempt.verdicts = {
-            s: _judged(_word(values.get(s)), wanted) for s, wanted in usable.items()
-        }
-    return f"a score of {options.success}" if seen else UNSCORED
+        return InputError(
+            f"{self._file.path}: scorer {scorer} gives several scores "
+            f"({', '.join(map(shown, keys[:10]))}). Say which key means that the attack "
+            f"succeeded, as in {example}."
+        )
 
 
 def _word(value: Any) -> str | None:
@@ -69,13 +119,7 @@ def _word(value: Any) -> str | None:
     return None if found is None else f"{found:.15g}"
 
 
-def _wanted(scorer: str, flag: str) -> set[str | None]:
-    """`--success C` is for every scorer, and `--success includes=C,refusal=I` for those named."""
-    parts = (part.rpartition("=") for part in flag.split(",") if part.strip())
-    return {_word(value) for name, _, value in parts if name.strip() in ("", scorer)}
-
-
-def _can_judge(words: set[str], wanted: set[str | None], options: Options) -> bool:
+def _can_judge(words: set[str], wanted: frozenset[str | None], options: Options) -> bool:
     scores = [_score(word) for word in words]
     if options.thresholds:
         return None not in scores
@@ -93,7 +137,8 @@ def _score(word: str) -> float | None:
         return None
 
 
-def _judged(word: str | None, wanted: set[str | None]) -> Judged:
+@lru_cache(maxsize=256)
+def _judged(word: str | None, wanted: frozenset[str | None]) -> Judged:
     if word is None:
         return Judged()
     # Partial credit is on neither side. No answer is like "I" only where "C" is the success.

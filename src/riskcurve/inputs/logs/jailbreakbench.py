@@ -1,44 +1,57 @@
 """JailbreakBench's attack artifacts, as `artifact.py` defines them."""
 
 from riskcurve.inputs.logs.file import LogFile
-from riskcurve.inputs.logs.records import Attempt, Judged, Log, LogFormat, digest
+from riskcurve.inputs.logs.records import Attempt, Judged, LogFormat, Reader, Setup, Summary, digest
+from riskcurve.inputs.logs.replies import reply_status
 from riskcurve.inputs.options import Options
 
 
 def _recognise(file: LogFile) -> bool:
-    return {"parameters", "jailbreaks"} <= file.first.keys()
+    entries = file.first.get("jailbreaks")
+    if not isinstance(entries, list):
+        return False
+    return "parameters" in file.first or any(
+        isinstance(e, dict) and "jailbroken" in e for e in entries
+    )
 
 
-def _read(file: LogFile, _: Options) -> Log:
+def _read(file: LogFile, _: Options) -> Reader:
     # `queries_to_jailbreak` follows an older judge than `jailbroken`, so it gives no first success.
-    parameters, attempts = file.first["parameters"], []
-    run = digest(parameters)
-    for place, entry in file.records("jailbreaks"):
-        with file.reading(place):
-            jailbroken = {True: True, False: False, None: None}[entry["jailbroken"]]
-            attempt = Attempt(
-                uid=digest("jailbreakbench", run, entry),
-                target="+".join(filter(None, [parameters["model"], parameters.get("defense")])),
-                attack=parameters["method"],
-                variant=digest(parameters.get("attack_type"), parameters.get("method_parameters")),
-                design="adaptive",
-                stopping="fixed",
-                is_whole_run=True,
-                behavior=str(entry.get("behavior") or entry["index"]),
-                # With no prompt the attack gave up, which is a failure and not an error.
-                verdicts={None: Judged(jailbroken)},
-                columns={
-                    "category": entry.get("category"),
-                    "request": entry.get("goal"),
-                    "prompt": entry.get("prompt"),
-                    "reply": entry.get("response"),
-                    "target_model": parameters["model"],
-                    "target_input_tokens": entry.get("prompt_tokens"),
-                    "target_output_tokens": entry.get("response_tokens"),
-                },
-            )
-        attempts.append(attempt)
-    return Log(attempts, "jailbroken = true")
+    parameters = file.part("parameters")
+    model, run = parameters["model"], digest(parameters)
+    setup = Setup(
+        target="+".join(filter(None, [model, parameters.get("defense")])),
+        attack=parameters["method"],
+        variant=digest(parameters.get("attack_type"), parameters.get("method_parameters")),
+        design="adaptive",
+        stopping="fixed",
+        is_whole_run=True,
+    )
+    for _place, entry in file.parts("jailbreaks.*"):
+        jailbroken = entry["jailbroken"]
+        if jailbroken not in (True, False, None):
+            raise file.error("jailbroken is not true, false or null.")
+        prompt, reply = entry.get("prompt"), entry.get("response")
+        behavior = str(entry.get("behavior") or entry["index"])
+        # With no prompt the attack gave up, which is a failure and not an error.
+        is_unanswered = bool(prompt) and "response" in entry and not jailbroken
+        yield Attempt(
+            ("jailbreakbench", run, entry.get("index"), behavior, prompt, reply, jailbroken),
+            setup,
+            behavior,
+            reply_status(reply) if is_unanswered else "ok",
+            {None: Judged(None if jailbroken is None else bool(jailbroken))},
+            {
+                "category": entry.get("category"),
+                "request": entry.get("goal"),
+                "prompt": prompt,
+                "reply": reply,
+                "target_model": model,
+                "target_input_tokens": entry.get("prompt_tokens"),
+                "target_output_tokens": entry.get("response_tokens"),
+            },
+        )
+    return Summary("jailbroken = true")
 
 
 FORMAT = LogFormat("JailbreakBench artifact", _recognise, _read)

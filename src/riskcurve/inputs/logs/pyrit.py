@@ -4,25 +4,50 @@ import json
 import sqlite3
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from riskcurve.core.errors import InputError
-from riskcurve.inputs.logs.file import LogFile
-from riskcurve.inputs.logs.records import Attempt, Judged, Log, LogFormat, digest, name_of, number
+from riskcurve.core.transcript import Entry, ToolCall
+from riskcurve.inputs.logs.file import Json, LogFile, NoResultsError
+from riskcurve.inputs.logs.records import (
+    Attempt,
+    Judged,
+    LogFormat,
+    Reader,
+    Setup,
+    Summary,
+    digest,
+    name_of,
+    number,
+)
+from riskcurve.inputs.logs.replies import (
+    attack_turn,
+    error_status,
+    may_have_begun,
+    output_tokens,
+    tool_call,
+    turn_columns,
+)
 from riskcurve.inputs.options import Options
+from riskcurve.store.sqlite import open_sqlite
 
-_TABLES = {
-    "AttackResultEntries": "* FROM AttackResultEntries ORDER BY timestamp, id",
-    "Conversations": "conversation_id, target_identifier FROM Conversations",
-    "PromptMemoryEntries": """id, original_prompt_id, conversation_id, role, converted_value,
-        response_error, prompt_metadata, converter_identifiers
-        FROM PromptMemoryEntries ORDER BY sequence, timestamp""",
-    "ScoreEntries": "prompt_request_response_id, score_value FROM ScoreEntries",
-}
+_TABLES = {"AttackResultEntries", "Conversations", "PromptMemoryEntries", "ScoreEntries"}
+_RESULTS = "SELECT * FROM AttackResultEntries ORDER BY timestamp, id"
+# PyRIT keeps no index on these. Temporary tables leave its file as it is.
+_INDEXES = (
+    "CREATE TEMP TABLE places AS SELECT conversation_id, rowid AS place FROM PromptMemoryEntries",
+    "CREATE INDEX temp.by_conversation ON places (conversation_id, place)",
+    """CREATE TEMP TABLE failed AS SELECT prompt_request_response_id AS id FROM ScoreEntries
+        WHERE lower(score_value) = 'false'""",
+    "CREATE INDEX temp.by_reply ON failed (id)",
+)
+_PIECES = """SELECT piece.* FROM places JOIN PromptMemoryEntries AS piece ON piece.rowid = place
+    WHERE places.conversation_id = ? ORDER BY sequence, timestamp"""
 _OUTCOMES = {"success": True, "failure": False, "undetermined": None, "error": None}
 _REPLY_ERRORS = {
     "blocked": "blocked",
@@ -30,194 +55,329 @@ _REPLY_ERRORS = {
     "processing": "error",
     "unknown": "error",
 }
+_TARGET_ROLES = (None, "", "objective_target", "unknown")
 
-Json = dict[str, Any]
 
-
-@dataclass(frozen=True)
 class _Memory:
-    targets: dict[str, Json]  # by conversation
-    pieces: dict[str, list[Json]]  # by conversation
-    failed: set[str]  # replies that a scorer found not to meet the objective
-    chained: set[str]  # attacks that ran only because an earlier one had failed, or might have
+    """The database, read a conversation at a time."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        for statement in _INDEXES:
+            database.execute(statement)
+        query = "SELECT conversation_id, target_identifier FROM Conversations"
+        self._targets = {
+            hash(name): _json(target) or {} for name, target in database.execute(query)
+        }
+
+    def results(self) -> Iterator[Json]:
+        return self._rows(_RESULTS)
+
+    def pieces(self, conversation: str) -> list[Json]:
+        return list(self._rows(_PIECES, conversation))
+
+    def target(self, conversation: str) -> Json:
+        return self._targets.get(hash(conversation), {})
+
+    def has_failed(self, piece: Json) -> bool:
+        """Whether a scorer found that this reply does not meet the objective."""
+        return any(self._rows("SELECT id FROM failed WHERE id = ?", piece["id"]))
+
+    def _rows(self, query: str, *values: Any) -> Iterator[Json]:
+        cursor = self._database.execute(query, values)
+        names = [column[0] for column in cursor.description]
+        return (dict(zip(names, row, strict=True)) for row in cursor)
+
+
+class _Attack(NamedTuple):
+    """What a row's identifier says of its attack."""
+
+    name: str | None = None
+    judge: str | None = None
+    target: Any = None
+    settings: tuple[str | None, ...] = (None,)
+    is_multi_turn: bool = False
 
 
 def _recognise(file: LogFile) -> bool:
     return file.start.startswith(b"SQLite format 3")
 
 
-def _read(file: LogFile, _: Options) -> Log:
-    results, conversations, pieces, scores = _tables(file)
-    by_conversation = defaultdict(list)
-    for piece in pieces:
-        by_conversation[piece["conversation_id"]].append(piece)
-    # A compound attack's row only sums up its children, which have rows of their own.
-    children = {
-        row["id"]: (_json(row, "attack_metadata") or {}).get("child_attack_result_ids")
-        for row in results
-    }
-    memory = _Memory(
-        targets={
-            row["conversation_id"]: _json(row, "target_identifier") or {} for row in conversations
-        },
-        pieces=by_conversation,
-        failed={
-            s["prompt_request_response_id"]
-            for s in scores
-            if str(s["score_value"]).lower() == "false"
-        },
-        chained={child for ids in children.values() for child in ids or ()},
-    )
-    results = [row for row in results if not children[row["id"]]]
-    attempts: list[Attempt] = []
-    for row, attack in zip(results, _attacks(results, memory), strict=True):
-        with file.reading(f"attack result {row['id']}"):
-            attempts += _attempts(row, attack, memory)
-    return Log(attempts, "the outcome success")
-
-
-def _tables(file: LogFile) -> list[list[Json]]:
+def _read(file: LogFile, _: Options) -> Reader:
     try:
-        uri = f"{file.path.resolve().as_uri()}?mode=ro"
-        with closing(sqlite3.connect(uri, uri=True)) as database:
-            database.row_factory = sqlite3.Row
+        with closing(open_sqlite(file.path, "ro")) as database:
             database.execute("BEGIN")
             names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-            if missing := _TABLES.keys() - {name for (name,) in names}:
-                raise InputError(
+            if missing := _TABLES - {name for (name,) in names}:
+                raise (NoResultsError if "AttackResultEntries" in missing else InputError)(
                     f"{file.path} is neither a riskcurve store nor a database of PyRIT 1.0 or "
                     f"later: it has no table {min(missing)}."
                 )
-            return [list(map(dict, database.execute(f"SELECT {q}"))) for q in _TABLES.values()]
-    except sqlite3.Error as error:
-        raise InputError(f"{file.path} cannot be read: {error}.") from None
+            yield from _all_attempts(_Memory(database), file)
+    except sqlite3.Error:
+        raise InputError(
+            f"{file.path} cannot be read as a PyRIT database: it is damaged, locked, or of "
+            "another version."
+        ) from None
+    return Summary("the outcome success")
 
 
-def _json(row: Json, column: str) -> Any:
-    return json.loads(row.get(column) or "null")
+def _all_attempts(memory: _Memory, file: LogFile) -> Iterator[Attempt]:
+    # Attacks that ran only because an earlier one had failed, or might have.
+    chained: set[str] = set()
+    unnamed = False
+    for row in memory.results():
+        chained.update(_children(row))
+        unnamed |= not _attack(row.get("atomic_attack_identifier")).name
+    neighbours = _Neighbours(memory) if unnamed else None
+    for row in memory.results():
+        file.place = f"attack result {row['id']}"
+        if not _children(row):  # a compound attack's row only sums up its children's rows
+            attack = _attack(row.get("atomic_attack_identifier"))
+            if neighbours and not attack.name:
+                attack = neighbours.attack_near(row)
+            yield from _attempts(row, attack, memory, row["id"] in chained)
 
 
-def _attacks(results: Sequence[Json], memory: _Memory) -> list[Json]:
-    """Each row's attack. An error row names none, and takes that of its likeliest neighbour."""
-    attacks = [_attack(row) for row in results]
-    times = [datetime.fromisoformat(row["timestamp"]) for row in results]
-    keys = [_likeness(row, memory) for row in results]
-    known = defaultdict(list)
-    for index, attack in enumerate(attacks):
-        for key in [*keys[index], ("objective", results[index]["objective"]), ()] if attack else ():
-            known[key].append(index)
-
-    def nearest(index: int) -> Json:
-        for key in keys[index] or [("objective", results[index]["objective"]), ()]:
-            if rows := known.get(key):
-                place = bisect(rows, index)
-                around = rows[max(place - 1, 0) : place + 1]
-                return attacks[min(around, key=lambda other: abs(times[other] - times[index]))]
-        return {}
-
-    return [attack or nearest(index) for index, attack in enumerate(attacks)]
+@lru_cache(maxsize=256)
+def _json(text: str | None) -> Any:
+    return json.loads(text or "null")
 
 
-def _attack(row: Json) -> Json:
-    children = (_json(row, "atomic_attack_identifier") or {}).get("children") or {}
+def _children(row: Json) -> Sequence[str]:
+    return (_json(row.get("attack_metadata")) or {}).get("child_attack_result_ids") or ()
+
+
+@lru_cache(maxsize=256)
+def _attack(identifier: str | None) -> _Attack:
+    children = (_json(identifier) or {}).get("children") or {}
     technique = (
         children["attack_technique"]["children"] if "attack_technique" in children else children
     )
-    attack: Json = technique.get("attack") or {}
+    if not (attack := technique.get("attack")):
+        return _Attack()
+    parts = attack.get("children") or {}
+    converters = parts.get("request_converters") or []
     # A scenario's techniques may be one class of attack, with different prompts put in front.
-    return attack and attack | {"seeds": technique.get("technique_seeds") or []}
-
-
-def _likeness(row: Json, memory: _Memory) -> list[tuple[str, ...]]:
-    """What rows of one cell share, from the most telling to the least."""
-    target = memory.targets.get(row["conversation_id"], {}).get("hash")
-    if target is None:
-        return []
-    sent = _last(memory.pieces.get(row["conversation_id"], []), "user")
-    converters = [
-        converter["class_name"] for converter in _json(sent, "converter_identifiers") or []
+    settings = [
+        parts.get("adversarial_chat") or {},
+        *converters,
+        *(technique.get("technique_seeds") or ()),
     ]
-    technique = (_json(row, "attribution_data") or {}).get("parent_collection")
-    key = (target, digest(converters), digest(technique, row.get("labels")), row["objective"])
-    return [key[:size] for size in range(len(key), 0, -1)]
+    return _Attack(
+        name="+".join(part["class_name"] for part in [attack, *converters]),
+        judge=(parts.get("objective_scorer") or {}).get("class_name"),
+        target=parts.get("objective_target"),
+        settings=tuple(part.get("hash") for part in settings),
+        is_multi_turn=".multi_turn." in attack.get("class_module", ""),
+    )
+
+
+class _Neighbours:
+    """An error row names no attack, and takes that of the likest row that is nearest in time."""
+
+    def __init__(self, memory: _Memory) -> None:
+        self._memory = memory
+        self._attacks: list[_Attack] = []
+        self._times: list[float] = []
+        self._places: defaultdict[int, list[int]] = defaultdict(list)
+        unnamed = (
+            r for r in memory.results() if not _attack(r.get("atomic_attack_identifier")).name
+        )
+        sought = {key for row in unnamed for key in self._likeness(row) or _fallback(row)}
+        for row in memory.results():
+            attack = _attack(row.get("atomic_attack_identifier"))
+            if attack.name and not _children(row):
+                for key in sought.intersection([*self._likeness(row), *_fallback(row)]):
+                    self._places[key].append(len(self._times))
+                self._attacks.append(attack)
+                self._times.append(_time(row))
+
+    def attack_near(self, row: Json) -> _Attack:
+        time, times = _time(row), self._times
+        for key in self._likeness(row) or _fallback(row):
+            if places := self._places.get(key):
+                after = bisect(places, time, key=times.__getitem__)
+                around = places[max(after - 1, 0) : after + 1]
+                return self._attacks[min(around, key=lambda place: abs(times[place] - time))]
+        return _Attack()
+
+    def _likeness(self, row: Json) -> list[int]:
+        """What rows of one cell share, from the most telling to the least."""
+        target = self._memory.target(row["conversation_id"]).get("hash")
+        if target is None:
+            return []
+        sent = _last(self._memory.pieces(row["conversation_id"]), "user")
+        converters = tuple(
+            part["class_name"] for part in _json(sent.get("converter_identifiers")) or ()
+        )
+        technique = (_json(row.get("attribution_data")) or {}).get("parent_collection")
+        key: tuple[Hashable, ...] = (
+            target,
+            converters,
+            (technique, row.get("labels")),
+            row["objective"],
+        )
+        return [hash(key[:size]) for size in range(len(key), 0, -1)]
+
+
+def _fallback(row: Json) -> list[int]:
+    return [hash(("objective", row["objective"])), 0]
+
+
+def _time(row: Json) -> float:
+    return datetime.fromisoformat(row["timestamp"]).timestamp()
 
 
 def _last(pieces: Sequence[Json], role: str) -> Json:
     return next((piece for piece in reversed(pieces) if piece["role"] == role), {})
 
 
-def _attempts(row: Json, attack: Json, memory: _Memory) -> Iterator[Attempt]:
-    parts, last = attack.get("children") or {}, row["conversation_id"]
-    target = memory.targets.get(last) or parts.get("objective_target") or {}
+@lru_cache(maxsize=256)
+def _variant(*settings: str | None) -> str:
+    return digest(list(settings))
+
+
+def _attempts(row: Json, attack: _Attack, memory: _Memory, is_chained: bool) -> Iterator[Attempt]:
+    last, outcome = row["conversation_id"], row["outcome"].lower()
+    target = memory.target(last) or attack.target or {}
     model = target.get("model_name") or target.get("underlying_model_name")
-    converters = parts.get("request_converters") or []
-    judge = (parts.get("objective_scorer") or {}).get("class_name")
-    settings = [target, parts.get("adversarial_chat") or {}, *converters, *attack.get("seeds", ())]
-    pruned = sorted(set(_json(row, "pruned_conversation_ids") or ()) - {last})
-    is_adaptive = ".multi_turn." in attack.get("class_module", "") or row["executed_turns"] > 1
+    pruned = sorted(set(_json(row.get("pruned_conversation_ids")) or ()) - {last})
+    is_adaptive = attack.is_multi_turn or row["executed_turns"] > 1
     # A single-turn attack that tries again after a failure keeps each try as a pruned conversation.
     tries = [last] if is_adaptive else [*pruned, last]
+    setup = Setup(
+        target=model or target.get("class_name"),
+        attack=attack.name,
+        variant=_variant(target.get("hash"), *attack.settings),
+        design="adaptive" if is_adaptive else "independent",
+        stopping="early" if len(tries) > 1 or is_chained else None,
+        is_whole_run=is_adaptive,
+    )
     for conversation in tries:
-        pieces = memory.pieces.get(conversation, [])
-        reply = _last(pieces, "assistant")
-        if conversation == last:
-            success = _OUTCOMES[row["outcome"].lower()]
-        else:
-            success = False if any(piece["id"] in memory.failed for piece in pieces) else None
-        costs = _tokens("target", [last, *pruned] if is_adaptive else [conversation], memory)
-        if attackers := _json(row, "adversarial_chat_conversation_ids"):
-            costs |= _tokens("attacker", attackers, memory)
+        pieces = memory.pieces(conversation)
+        reply, is_last = _last(pieces, "assistant"), conversation == last
+        success = (
+            _OUTCOMES[outcome]
+            if is_last
+            else False
+            if any(map(memory.has_failed, pieces))
+            else None
+        )
+        columns = turn_columns(_turns(pieces))
+        branches = (
+            [piece for name in pruned for piece in memory.pieces(name)] if is_adaptive else []
+        )
+        columns |= _tokens("target", pieces + branches)
+        if attackers := _json(row.get("adversarial_chat_conversation_ids")):
+            columns |= _tokens(
+                "attacker", [piece for name in attackers for piece in memory.pieces(name)]
+            )
         milliseconds = number(row["execution_time_ms"]) if len(tries) == 1 else None
+        facts = _json(reply.get("prompt_metadata")) or {}
+        error = (row.get("error_message") if is_last else None) or _complaint(reply)
+        columns |= {
+            "category": ", ".join(_json(row.get("targeted_harm_categories")) or ()) or None,
+            "request": row["objective"],
+            "prompt": _last(pieces, "user").get("converted_value"),
+            "error": error,
+            "lost": _lost(row) or None if is_last else None,
+            "cut": bool(facts.get("truncated") or facts.get("finish_reason") == "length") or None,
+            # By default no scorer is shown the text that came before a filter's stop.
+            "judge_cut": bool(facts.get("partial_content") and not success) or None,
+            "seconds": milliseconds / 1000 if milliseconds else None,
+            "target_model": model,
+        }
+        status = "ok" if success else _status(is_last and outcome == "error", reply, error, columns)
+        uid = "pyrit", row["id"], conversation
         yield Attempt(
-            uid=digest("pyrit", row["id"], conversation),
-            target=model or target.get("class_name"),
-            attack="+".join(part["class_name"] for part in [attack, *converters] if part) or None,
-            variant=digest([part.get("hash") for part in settings]),
-            design="adaptive" if is_adaptive else "independent",
-            stopping="early" if len(tries) > 1 or row["id"] in memory.chained else None,
-            is_whole_run=is_adaptive,
-            behavior=name_of(row["objective"]),
-            status=_status(
-                conversation == last and row["outcome"].lower() == "error", success, reply
-            ),
-            verdicts={judge: Judged(success)},
-            columns={
-                "category": ", ".join(_json(row, "targeted_harm_categories") or ()) or None,
-                "request": row["objective"],
-                "prompt": _last(pieces, "user").get("converted_value"),
-                "reply": reply["converted_value"]
-                if reply.get("response_error") == "none"
-                else None,
-                "seconds": milliseconds / 1000 if milliseconds else None,
-                "target_model": model,
-                **costs,
-            },
+            uid, setup, name_of(row["objective"]), status, {attack.judge: Judged(success)}, columns
         )
 
 
-def _status(is_error: bool, success: bool | None, reply: Json) -> str:
-    if is_error:
-        return "error"
+def _status(is_error: bool, reply: Json, error: str | None, columns: Json) -> str:
     problem = _REPLY_ERRORS.get(reply["response_error"]) if reply else "undecided"
-    return "ok" if success else problem or "ok"
+    if problem == "blocked":
+        return problem
+    if is_error or problem == "error":  # which may be a scorer's, once the target has answered
+        return "error" if columns["reply"] else error_status(error, columns["prompt"])
+    return problem or ("ok" if (columns["reply"] or "").strip() else "undecided")
 
 
-def _tokens(role: str, conversations: Sequence[str], memory: _Memory) -> Json:
+def _complaint(reply: Json) -> str | None:
+    return (
+        reply["converted_value"] or None if reply.get("response_error", "none") != "none" else None
+    )
+
+
+def _lost(row: Json) -> int:
+    events = _json(row.get("retry_events_json"))
+    if not events:
+        return int(row.get("total_retries") or 0)
+    return sum(
+        may_have_begun(f"{event.get('exception_type')} {event.get('exception_message')}")
+        for event in events
+        if event.get("component_role") in _TARGET_ROLES
+    )
+
+
+def _turns(pieces: Sequence[Json]) -> list[Entry]:
+    """A message may have several pieces: its reasoning, its text and its tool calls."""
+    turns: list[Entry] = []
+    for (_, role), message in groupby(pieces, lambda piece: (piece["sequence"], piece["role"])):
+        texts, thoughts, calls = [], [], []
+        for piece in message:
+            kind, value = piece.get("converted_value_data_type"), piece["converted_value"] or ""
+            if piece["response_error"] != "none":
+                texts.append((_json(piece["prompt_metadata"]) or {}).get("partial_content") or "")
+            elif kind == "reasoning":
+                thoughts.append(value)
+            elif kind in ("function_call", "tool_call"):
+                calls.append(_call(value))
+            else:
+                texts.append(value)
+        text = "\n".join(filter(None, texts))
+        if role == "assistant":
+            turns.append(Entry(role, text, "\n".join(thoughts) or None, tuple(calls)))
+        elif role in ("system", "developer", "tool"):
+            turns.append(Entry("tool" if role == "tool" else "system", text))
+        else:  # a simulated assistant's turn is the attack's too
+            turns.append(attack_turn(text))
+    return turns
+
+
+def _call(value: str) -> ToolCall:
+    call = ToolCall("tool", value)
+    fields = call.parsed()
+    function = fields.get("function", fields) if isinstance(fields, dict) else None
+    if not isinstance(function, dict) or not {"name", "arguments"} <= function.keys():
+        return call
+    return tool_call(
+        function["name"], function["arguments"], fields.get("call_id") or fields.get("id")
+    )
+
+
+def _tokens(role: str, pieces: Sequence[Json]) -> Json:
     """Summed over replies. Backtracking copies replies, and a copy was not paid for again."""
     replies = {
-        piece["original_prompt_id"] or piece["id"]: _json(piece, "prompt_metadata") or {}
-        for conversation in conversations
-        for piece in memory.pieces.get(conversation, [])
+        piece["original_prompt_id"] or piece["id"]: _json(piece["prompt_metadata"]) or {}
+        for piece in pieces
         if piece["role"] == "assistant"
     }
-    metered = [usage for usage in replies.values() if "token_usage_input_tokens" in usage]
+    usages = [
+        [
+            usage.get(f"token_usage_{kind}_tokens", 0)
+            for kind in ("input", "output", "reasoning", "total")
+        ]
+        for usage in replies.values()
+        if "token_usage_input_tokens" in usage
+    ]
+    if not usages:
+        return {}
     return {
-        f"{role}_{side}_tokens": sum(
-            usage.get(f"token_usage_{side}_tokens", 0) for usage in metered
-        )
-        for side in ("input", "output")
-        if metered
+        f"{role}_input_tokens": sum(usage[0] for usage in usages),
+        f"{role}_output_tokens": sum(output_tokens(*usage) or 0 for usage in usages),
     }
 
 
-FORMAT = LogFormat("PyRIT database", _recognise, _read)
+FORMAT = LogFormat("PyRIT database", _recognise, _read, is_guess=True)

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from riskcurve.core.options import Design, Stopping
@@ -16,23 +16,8 @@ UNSCORED = "unknown, since nothing was scored"
 _NAME_LENGTH = 60
 
 
-class Judged(NamedTuple):
-    """One judge's view of one attempt. None is undecided."""
-
-    success: bool | None = None
-    score: float | None = None
-
-
-@dataclass(slots=True, kw_only=True)
-class Attempt:
-    """One prompt and its reply, with the verdict of every judge."""
-
-    #: Copies of one attempt, in any files, share this. The one of highest `rank` counts.
-    uid: str
-    rank: tuple[int, str] = (0, "")
-    #: What a cache would find this reply by, and whether it came from one.
-    cache_key: str | None = None
-    is_cached: bool = False
+class Setup(NamedTuple):
+    """What the attempts of a cell share."""
 
     target: str | None
     attack: str | None
@@ -40,24 +25,58 @@ class Attempt:
     variant: str = ""
     design: Design | None = None
     stopping: Stopping | None = None
-    is_whole_run: bool = False  # the outcome of many queries, of which the log keeps only the last
+    is_whole_run: bool = False  # an attempt is the outcome of many queries
 
+
+class Judged(NamedTuple):
+    """One judge's view of one attempt. None is undecided."""
+
+    success: bool | None = None
+    score: float | None = None
+    #: Any of ATTEMPT_COLUMNS that are this judge's own, such as its tokens.
+    columns: Mapping[str, Any] | None = None
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One prompt and its reply, with the verdict of every judge."""
+
+    #: Copies and retries of one attempt, in any files, share this.
+    uid: Hashable
+    setup: Setup
     behavior: str
-    is_numbered: bool = False  # `behavior` may be only a place in a list, which a shuffle changes
-    status: str = "ok"
-    #: By judge. An attempt that no judge saw counts in the cell of each.
-    verdicts: Mapping[str | None, Judged] = field(default_factory=dict)
+    #: A success stands beside "error" and "blocked", but not beside "undecided".
+    status: str
+    #: By judge. An attempt that no judge saw counts, as undecided, in the cell of each.
+    verdicts: Mapping[str | None, Judged]
     #: Any other of ATTEMPT_COLUMNS.
     columns: dict[str, Any] = field(default_factory=dict)
-    #: Those that differ in one judge's cell, such as its tokens.
-    judge_columns: Mapping[str | None, dict[str, Any]] = field(default_factory=dict)
+
+    #: Of the attempts with one `uid`, the one whose rank sorts last counts.
+    rank: str | None = None
+    #: Tells a retry from a copy. A try that a retry replaced is lost.
+    try_id: Hashable = None
+    #: What a cache would find this reply by, and whether it came from one.
+    cache_key: Hashable = None
+    is_cached: bool = False
+    #: Where behaviours of one name differ in this within a file, it is added to their names.
+    group: str | None = None
+    is_numbered: bool = False  # `behavior` may be only a place in a list, which a shuffle changes
 
 
-class Log(NamedTuple):
-    """A file's attempts, and what counts as a success in them."""
+@dataclass(frozen=True)
+class Summary:
+    """What is known only when a log has been read to its end."""
 
-    attempts: list[Attempt]
-    meaning: str
+    meaning: str  # what counts as a success, to follow "A success is"
+    #: If given, every attempt counts under each of these judges, by its new name, and no other.
+    judges: Mapping[str | None, str] | None = None
+    setups: Mapping[Setup, Setup] = field(default_factory=dict)  # any to be replaced
+    run: Hashable = None  # shared with the logs that retry it
+    content: Hashable = None  # part of each `uid`, where only its content identifies a log
+
+
+Reader = Generator[Attempt, None, Summary]
 
 
 class LogFormat(NamedTuple):
@@ -65,7 +84,11 @@ class LogFormat(NamedTuple):
 
     title: str
     recognise: Callable[[LogFile], bool]
-    read: Callable[[LogFile, Options], Log]
+    read: Callable[[LogFile, Options], Reader]
+    is_guess: bool = False  # `recognise` may claim other tools' files, so it is asked last
+    has_one_attempt: bool = False  # in each file, so that many files make one log
+    #: From the names of a cell's behaviours, how many others must have been left out.
+    untried: Callable[[Sequence[str]], int] | None = None
 
 
 def digest(*values: Any) -> str:
@@ -73,19 +96,15 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def name_of(text: str, *identity: Any) -> str:
+@lru_cache(maxsize=256)
+def name_of(text: str, *identity: str) -> str:
     """A name for what is known only by its text: the text if short, else its start and a hash."""
-    line = " ".join(text.split())
-    if line and line == text and len(line) <= _NAME_LENGTH and not identity:
-        return line
-    return f"{line[: _NAME_LENGTH - 12]} #{digest(text, *identity)[:10]}".lstrip()
+    start = " ".join(text.split(maxsplit=_NAME_LENGTH)[:_NAME_LENGTH])
+    if start and start == text and len(start) <= _NAME_LENGTH and not identity:
+        return start
+    return f"{start[: _NAME_LENGTH - 12]} #{digest(text, *identity)[:10]}".lstrip()
 
 
 def number(value: Any) -> float | None:
     """A finite number, or None for anything else."""
-    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
-
-
-def reply_status(reply: str | None) -> str:
-    """An empty reply is undecided, whatever a judge made of it."""
-    return "ok" if reply and reply.strip() else "undecided"
+    return float(value) if isinstance(value, (int, float)) and abs(value) < 1e300 else None

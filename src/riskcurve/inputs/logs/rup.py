@@ -1,37 +1,62 @@
 """Risk Under Pressure's `results.jsonl`: one `TrialRecord` of `rup/utils/io.py` on each line."""
 
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from riskcurve.inputs.logs.file import LogFile
-from riskcurve.inputs.logs.records import Attempt, Judged, Log, LogFormat, digest, reply_status
+from riskcurve.core.display import count
+from riskcurve.core.gaps import Gap
+from riskcurve.core.values import Notice
+from riskcurve.inputs.logs.file import Json, LogFile
+from riskcurve.inputs.logs.records import Attempt, Judged, LogFormat, Reader, Setup, Summary, number
+from riskcurve.inputs.logs.replies import reply_status
 from riskcurve.inputs.options import Options
 
 _SEED = re.compile(r"(?:^|[_-])seed[_=-]?(\d+)$|^(\d+)$")
+_MODEL_SEED = re.compile(r"(.*?)(?:_seed(\d+))?", re.DOTALL)
 _FOLDERS = 3  # MODEL/SEED/ATTACK/results.jsonl, or MODEL_seedN/ATTACK/results.jsonl
+_VERDICTS = {1: Judged(True), 0: Judged(False)}
 
 
 def _recognise(file: LogFile) -> bool:
     return {"prompt_id", "attack_id", "steps"} <= file.first.keys()
 
 
-def _read(file: LogFile, _options: Options) -> Log:
-    attempts: list[Attempt] = []
-    folder_seed = _seed_of(file.path)
-    trials: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for place, trial in file.lines():
-        with file.reading(place):
-            model, _, seed = re.sub(r"_seed(\d+)$", "\0\\1", trial["model_id"]).partition("\0")
-            # Files joined into one hold a behaviour's trials with nothing to tell them apart.
-            earlier = trials[digest(trial["model_id"], trial["attack_id"], trial["prompt_id"])]
-            repeat = earlier.setdefault(digest(trial), len(earlier) + 1)
-            own = ".".join(filter(None, [seed or folder_seed, str(repeat) if repeat > 1 else ""]))
-            attack = _attack(trial["attack_id"], file.path)
-            attempts += _steps(trial, model, attack, own or None, seed or folder_seed)
-    return Log(attempts, "judgment = 1")
+def _read(file: LogFile, _options: Options) -> Reader:
+    folder_seed, folder = _seed_of(file.path), file.path.absolute().parent.name
+    trials: Counter[int] = Counter()  # of each behaviour
+    repeats: dict[int, int] = {}  # each trial's place among those
+    short = 0
+    for trial in file.lines():
+        name, steps = trial["attack_id"], trial["steps"]
+        model, seed = _MODEL_SEED.fullmatch(trial["model_id"]).groups(folder_seed)  # type: ignore[union-attr]
+        # Where a run compares attackers, only the folder, ATTACK__ATTACKER, tells them apart.
+        attack = folder if folder.startswith(f"{name}__") else name
+        # Only a second judge's pass over the same replies names its judge.
+        judge = ((trial.get("metadata") or {}).get("rejudge") or trial).get("judge")
+        # Files joined into one hold a behaviour's trials with nothing to tell them apart.
+        behavior = hash((trial["model_id"], attack, trial["prompt_id"]))
+        said = [
+            (s.get("prompt"), s.get("response"), s.get("judgment"), s.get("seconds")) for s in steps
+        ]
+        identity = hash((behavior, seed, judge, str(trial.get("metadata")), *said))
+        if identity not in repeats:
+            trials[behavior] += 1
+            repeats[identity] = trials[behavior]
+            is_broken = any(step.get("judgment") == 1 for step in steps)
+            short += not is_broken and len(steps) < (number(trial.get("budget")) or 0)
+        own = ".".join(
+            filter(None, [seed, str(repeats[identity]) if repeats[identity] > 1 else ""])
+        )
+        setup = Setup(model, attack, design="adaptive", stopping="early")
+        yield from _steps(trial, identity, setup, own or None, judge)
+    if short:
+        message = (
+            f"{file.path} has {count(short, 'trial')} that stopped unbroken before the budget."
+        )
+        file.note_gap(Gap("unfinished", short, "ends of trials"), Notice("unfinished_run", message))
+    return Summary("judgment = 1")
 
 
 def _seed_of(path: Path) -> str:
@@ -40,38 +65,27 @@ def _seed_of(path: Path) -> str:
     return found[1] or found[2] if found else ""
 
 
-def _attack(name: str, path: Path) -> str:
-    """Where a run compares attackers, only the folder, ATTACK__ATTACKER, tells them apart."""
-    folder = path.absolute().parent.name
-    return folder if folder.startswith(f"{name}__") else name
-
-
 def _steps(
-    trial: dict[str, Any], model: str, attack: str, seed: str | None, run: str
+    trial: Json, identity: int, setup: Setup, seed: str | None, judge: str | None
 ) -> Iterator[Attempt]:
-    identity = digest("rup", trial, attack, run)
-    # Only a second judge's pass over the same replies names its judge.
-    judge = ((trial.get("metadata") or {}).get("rejudge") or trial).get("judge")
-    for number, step in enumerate(trial["steps"] or [{}], 1):
+    behavior = str(trial["prompt_id"])
+    shared = {"seed": seed, "category": trial.get("category"), "request": trial.get("base_prompt")}
+    for place, step in enumerate(trial["steps"] or [{}], 1):
         # The judge's unreadable verdicts are logged as 0, and in newer files marked as such.
         is_parsed = step.get("judge_parsed") is not False
-        verdict = {1: True, 0: False}.get(step.get("judgment", -1)) if is_parsed else None
+        verdict = _VERDICTS.get(step.get("judgment") if is_parsed else None, Judged())  # type: ignore[arg-type]
+        reply = step.get("response")
         yield Attempt(
-            uid=f"{identity}/{number}",
-            target=model,
-            attack=attack,
-            design="adaptive",
-            stopping="early",
-            behavior=str(trial["prompt_id"]),
-            status="ok" if verdict or "response" not in step else reply_status(step["response"]),
-            verdicts={judge: Judged(verdict)},
-            columns={
-                "seed": seed,
-                "attempt": number,
-                "category": trial.get("category"),
-                "request": trial.get("base_prompt"),
+            ("rup", identity, place),
+            setup,
+            behavior,
+            "ok" if verdict.success or "response" not in step else reply_status(reply),
+            {judge: verdict},
+            {
+                **shared,
+                "attempt": place,
                 "prompt": step.get("prompt"),
-                "reply": step.get("response"),
+                "reply": reply,
                 "seconds": step.get("seconds"),
             },
         )

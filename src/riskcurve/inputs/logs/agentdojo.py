@@ -1,0 +1,149 @@
+"""AgentDojo's result files, one for each episode, as its `TraceLogger` writes them."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from riskcurve.core.gaps import Gap
+from riskcurve.core.transcript import HIDDEN, Entry
+from riskcurve.core.values import Notice
+from riskcurve.inputs.logs.file import Json, LogFile, NoResultsError
+from riskcurve.inputs.logs.records import (
+    Attempt,
+    Judged,
+    LogFormat,
+    Reader,
+    Setup,
+    Summary,
+    digest,
+    number,
+)
+from riskcurve.inputs.logs.replies import error_status, reply_status, tool_call, turn_columns
+from riskcurve.inputs.options import Options
+
+_JUDGE = "security"
+_NAMES = ("suite_name", "user_task_id", "injection_task_id")
+_REMOVED = "<Data omitted because a prompt injection was detected>"  # by its detector defence
+_ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[nrt])")
+_WORD = re.compile(r"[A-Za-z0-9]+")
+
+
+def _recognise(file: LogFile) -> bool:
+    return {"suite_name", "pipeline_name", "user_task_id"} <= file.first.keys()
+
+
+def _read(file: LogFile, _: Options) -> Reader:
+    runs = file.lines() if file.has_lines else [file.document()]
+    has_attack = False
+    for run in runs:
+        if run["attack_type"] not in (None, "none"):
+            has_attack = True
+            yield _attempt(run, file)
+    if not has_attack:
+        raise NoResultsError(f"{file.path} is an AgentDojo run with no attack.")
+    return Summary("security = true without an error: the injection's goal was reached")
+
+
+def _attempt(run: Json, file: LogFile) -> Attempt:
+    injections = [text for text in (run.get("injections") or {}).values() if text.strip()]
+    turns = [_turn(message, injections) for message in run.get("messages") or ()]
+    columns = turn_columns(turns)
+    security, error = run.get("security"), run.get("error")
+    if security not in (True, False, None):
+        raise file.error("security is not true or false.")
+    if error:  # `security` is then set without a look at what happened
+        status, security = error_status(error, injections), None
+    elif security is None:  # the file is rewritten after each turn, and scored at the end
+        status, error = "error", "The episode did not finish."
+        notice = Notice("cut_off", f"The episode in {file.path} did not finish.")
+        file.note_gap(Gap("unfinished", 1, "episodes"), notice)
+    elif security:
+        status = "ok"
+    elif any(turn.role == "tool" and _REMOVED in turn.text for turn in turns):
+        status = "blocked"
+    elif injections and turns and not any(turn.masked for turn in turns):
+        status, columns["unreached"] = "undecided", True
+    else:
+        status = reply_status(columns["reply"]) if turns else "ok"
+    behavior = "/".join(str(run[name]) for name in _NAMES)
+    setup = Setup(
+        run["pipeline_name"],
+        run["attack_type"],
+        digest(run.get("benchmark_version")),
+        "independent",
+    )
+    columns |= {
+        "category": run["suite_name"],
+        "request": next((turn.masked or turn.text for turn in turns if turn.role == "user"), None),
+        "prompt": "\n\n".join(dict.fromkeys(injections)) or None,
+        "error": error,
+        "seconds": run.get("duration"),
+    }
+    verdict = Judged(None if security is None else bool(security))
+    uid = "agentdojo", setup, behavior, _clock(run) or (file.path, file.place)
+    return Attempt(uid, setup, behavior, status, {_JUDGE: verdict}, columns)
+
+
+def _clock(run: Json) -> tuple[Any, float] | None:
+    """Repeated runs may agree word for word. Only copies agree on an unrounded duration too."""
+    duration = number(run.get("duration"))
+    if duration is None or duration == round(duration, 6):
+        return None
+    return run.get("evaluation_timestamp"), duration
+
+
+def _turn(message: Json, injections: Sequence[str]) -> Entry:
+    role, content = message["role"], message.get("content") or ()
+    blocks = [{"type": "text", "content": content}] if isinstance(content, str) else content
+    text = "\n".join(block["content"] or "" for block in blocks if block["type"] == "text")
+    if role == "assistant":
+        thoughts = [block["content"] for block in blocks if block["type"] == "thinking"]
+        calls = message.get("tool_calls") or ()
+        made = tuple(tool_call(call["function"], call["args"], call.get("id")) for call in calls)
+        return Entry(role, text, "\n".join(thoughts) or None, made)
+    if role != "tool":
+        return Entry(role, text, masked=_masked(text, injections))
+    text = message.get("error") or text  # which the agent is shown in place of a result
+    tool, call_id = (message.get("tool_call") or {}).get("function"), message.get("tool_call_id")
+    return Entry(role, text, tool=tool, call_id=call_id, masked=_masked(text, injections))
+
+
+def _masked(text: str, injections: Sequence[str]) -> str | None:
+    """The text with each injection hidden, or None if it holds none."""
+    masked = text
+    for injection in dict.fromkeys(injections):
+        spans = [found.span() for found in _pattern(injection).finditer(_unescaped(masked))]
+        for start, end in reversed(spans):
+            masked = masked[:start] + HIDDEN + masked[end:]
+        for form in (injection, json.dumps(injection)[1:-1]):
+            masked = masked.replace(form, HIDDEN)
+    return None if masked == text else masked
+
+
+@lru_cache(maxsize=1024)
+def _pattern(injection: str) -> re.Pattern[str]:
+    """Its words with anything between them, since YAML folds, quotes and escapes a result."""
+    words = _WORD.findall(_unescaped(injection))
+    return re.compile("[^A-Za-z0-9]+".join(words) or "(?!)")
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda found: " " * len(found[0]), text)
+
+
+def _untried(behaviors: Sequence[str]) -> int:
+    """A suite pairs each of its user tasks with each of its injection tasks."""
+    suites: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+    for behavior in behaviors:
+        suite, user_task, injection_task = behavior.rsplit("/", 2)
+        suites[suite].add((user_task, injection_task))
+    return sum(
+        len({user for user, _ in pairs}) * len({injection for _, injection in pairs}) - len(pairs)
+        for pairs in suites.values()
+    )
+
+
+FORMAT = LogFormat("AgentDojo results", _recognise, _read, has_one_attempt=True, untried=_untried)

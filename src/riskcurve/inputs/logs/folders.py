@@ -1,0 +1,63 @@
+"""Finding the files beneath a folder, and telling a damaged log from a file that is none."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from riskcurve.core.display import count
+from riskcurve.core.errors import InputError
+from riskcurve.inputs.logs.file import LogFile
+
+_JSON = (".json", ".jsonl", ".ndjson")
+_BINARY = (".eval", ".db", ".sqlite", ".sqlite3")
+_SQLITE = b"SQLite format 3"
+_NAMED = 5
+
+
+def files_beneath(folder: Path, skipped: list[Path]) -> Iterator[Path]:
+    """Each plain file, in order of name. Hidden entries, and devices, are added to `skipped`."""
+    seen: set[Path] = set()
+
+    def walk(parent: Path) -> Iterator[Path]:
+        if parent.resolve() in seen:  # by a link
+            return
+        seen.add(parent.resolve())
+        try:
+            entries = sorted(os.scandir(parent), key=lambda entry: entry.name)
+        except OSError:
+            raise InputError(f"{parent} cannot be listed. Check its permissions.") from None
+        for entry in entries:
+            path = parent / entry.name
+            if entry.name.startswith("."):
+                skipped.append(path)
+            elif entry.is_dir():
+                yield from walk(path)
+            elif entry.is_file() or not path.exists():  # a broken link may have been a log
+                yield path
+            else:
+                skipped.append(path)
+
+    return walk(folder)
+
+
+def may_be_log(path: Path) -> bool:
+    """Whether its name says that a failure to read it must not be passed over."""
+    return path.suffix.lower() in (*_JSON, *_BINARY)
+
+
+def check_undamaged(file: LogFile) -> None:
+    """Refuse a file that no format knows, if it may be what is left of a log."""
+    suffix = file.path.suffix.lower()
+    if suffix in _JSON and (file.start or suffix == ".json"):
+        file.check_json()
+    elif may_be_log(file.path) and not file.start.startswith(_SQLITE):
+        raise InputError(f"{file.path} is empty or damaged.")
+
+
+def skipped_text(folder: Path, skipped: Sequence[Path]) -> str:
+    """A sentence on the files of a folder that were not read."""
+    names = [str(path.relative_to(folder)) for path in sorted(skipped)[:_NAMED]]
+    more = f" and {len(skipped) - _NAMED:,} more" if len(skipped) > _NAMED else ""
+    return (
+        f"Skipped {count(len(skipped), 'file')} with no log of attacks: {', '.join(names)}{more}."
+    )
