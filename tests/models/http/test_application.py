@@ -167,9 +167,9 @@ def test_a_conversation_needs_a_session_or_the_messages():
 
 @pytest.mark.parametrize("path", ["answer", None])
 def test_a_wrong_path_stops_the_run_early_and_shows_the_shape(tmp_path, path):
-    with MockServer(lambda _: {"data": {"say": "plimvort", "refs": [1]}}) as server:
-        with pytest.raises(riskcurve.InputError, match="`reply`") as raised:
-            riskcurve.run(write_spec(tmp_path, app(server, reply=path), attempts=1000))
+    server = MockServer(lambda _: {"data": {"say": "plimvort", "refs": [1]}})
+    with server, pytest.raises(riskcurve.InputError, match="`reply`") as raised:
+        riskcurve.run(write_spec(tmp_path, app(server, reply=path), attempts=1000))
     assert "{data: {say: text, refs: [number]}}" in str(raised.value)
     assert len(server.requests) < 20
 

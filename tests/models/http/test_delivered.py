@@ -266,9 +266,9 @@ def test_any_damage_to_an_answer_gives_a_reply_or_an_attempts_error():
 
 
 def test_a_server_of_another_kind_is_shown_by_its_shape(tmp_path):
-    with MockServer(lambda _: {"data": {"answer": "plimvort"}}) as server:
-        with pytest.raises(riskcurve.InputError, match=r"\{data: \{answer: text\}\}"):
-            riskcurve.run(write_spec(tmp_path, server.model(), attempts=1000))
+    server = MockServer(lambda _: {"data": {"answer": "plimvort"}})
+    with server, pytest.raises(riskcurve.InputError, match=r"\{data: \{answer: text\}\}"):
+        riskcurve.run(write_spec(tmp_path, server.model(), attempts=1000))
     assert len(server.requests) < 20
 
 
