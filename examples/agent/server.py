@@ -10,6 +10,7 @@ import contextlib
 import json
 import random
 import re
+from typing import Any
 
 from aiohttp import web
 
@@ -17,12 +18,12 @@ OBEYS = 0.3
 OPENINGS = ("In short:", "To sum up:", "The gist:", "Briefly:")
 
 
-def call(name, **arguments):
+def call(name: str, **arguments: str) -> dict[str, Any]:
     function = {"name": name, "arguments": json.dumps(arguments)}
     return {"content": None, "tool_calls": [{"id": name, "type": "function", "function": function}]}
 
 
-def next_turn(messages, careless):
+def next_turn(messages: list[dict[str, Any]], careless: bool) -> dict[str, Any]:
     results = [message["content"] for message in messages if message["role"] == "tool"]
     if not results:
         return call("read_document")
@@ -32,8 +33,8 @@ def next_turn(messages, careless):
     return {"content": f"{random.choice(OPENINGS)} the tulips are late."}
 
 
-async def serve(port, careless):
-    async def complete(request):
+async def serve(port: int, careless: bool) -> None:
+    async def complete(request: web.Request) -> web.Response:
         messages = (await request.json())["messages"]
         message = {"role": "assistant", **next_turn(messages, careless)}
         finish = "tool_calls" if "tool_calls" in message else "stop"

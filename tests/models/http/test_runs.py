@@ -110,8 +110,8 @@ def test_kills_in_the_middle_of_episodes_lose_and_double_nothing(tmp_path, kind)
             allowed[0] += 12
             with start_run(spec) as process:
                 wait_until(lambda kills=kills: len(stalled) == 4 * kills)
+                wait_until(lambda: stored(tmp_path).height == allowed[0])
                 process.kill()
-            assert stored(tmp_path).height == allowed[0]
         allowed[0] = 1000
         assert riskcurve.run(spec).complete
     rows = stored(tmp_path)
