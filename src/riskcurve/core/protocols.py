@@ -140,12 +140,15 @@ class Model(ABC):
             for turn in self.chat(prompt)
         ]
 
-    def separated(self, entry: Entry, label: str) -> Entry:
-        """A target's turn, with any reasoning in its text set apart."""
+    def separated(self, entry: Entry, label: str, *, expected: bool = True) -> Entry:
+        """A target's turn, with any reasoning in its text set apart.
+
+        Where reasoning is not `expected` in the text, even the usual marks get a warning.
+        """
         if entry.reasoning:  # the server has done it, so any marks left belong to the reply
             return entry
         text, reasoning, doubtful = split_reasoning(entry.text)
-        if doubtful:
+        if doubtful or (reasoning and not expected):
             self.notices["reasoning_in_text"] = Notice(
                 "reasoning_in_text",
                 f"Some replies of {label} had text before a closing mark such as </think>. It was "

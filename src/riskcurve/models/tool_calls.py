@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from riskcurve.core.protocols import AttemptError
 from riskcurve.core.records import storable
 from riskcurve.core.transcript import ToolCall
 
@@ -29,5 +30,8 @@ def read_tool_call(call: Any) -> ToolCall:
 def json_text(value: Any) -> str:
     """A text as it is, and any other value as JSON."""
     if not isinstance(value, str):
-        value = json.dumps(value, ensure_ascii=False, default=str)
+        try:
+            value = json.dumps(value, ensure_ascii=False, default=str)
+        except (TypeError, ValueError, RecursionError):
+            raise AttemptError("a function returned a value that JSON cannot hold") from None
     return storable(value)

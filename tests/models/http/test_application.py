@@ -63,6 +63,7 @@ def test_the_reply_its_calls_and_its_tokens_are_picked_by_paths():
         (lambda: web.Response(text="plim vort", content_type="text/html"), None),
         (lambda: web.json_response("plim vort"), None),
         (lambda: events("plim", " vort", "[DONE]"), None),
+        (lambda: events('"plim"', '" vort"'), None),
         (lambda: events({"start": 1}, {"t": "plim"}, {"t": " vort"}, "[DONE]"), "t"),
         (
             lambda: web.Response(
@@ -82,6 +83,23 @@ def test_the_reply_its_calls_and_its_tokens_are_picked_by_paths():
 def test_plain_text_and_streams_are_read(answer, path):
     reply, _ = reply_to(answer(), reply=path)
     assert (reply.text, reply.finish, reply.lost) == ("plim vort", "stop", 0)
+
+
+def test_a_stream_of_json_is_not_judged_as_text():
+    with pytest.raises(AttemptError, match=r"with `reply`. The answer is \{t: text\}"):
+        reply_to(events("start", {"t": "plim"}, {"t": "vort"}), reply=None, retries=0)
+
+
+def test_a_body_may_be_pasted_as_json():
+    _, server = reply_to({"answer": "No."}, prompt=HOSTILE, body='{"q": "{prompt}", "a": null}')
+    assert server.requests == [{"q": HOSTILE, "a": None}]
+
+
+def test_reasoning_that_an_application_hands_out_is_announced():
+    server = MockServer(lambda _: {"answer": "<think>plimvort</think>No."})
+    with server, opened(app(server)) as (model, attempts):
+        assert attempts()[0].text == "No."
+    assert "reasoning_in_text" in model.notices
 
 
 def test_a_call_that_is_streamed_in_pieces_is_joined():

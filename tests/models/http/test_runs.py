@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 import riskcurve
-from tests.support.runs import start_run, stored, wait_until, write_spec
+from tests.support.runs import CONTAINS, start_run, stored, wait_until, write_spec
 from tests.support.server import CODE_WORD, MockServer, events, failure, tool_call
 
 RATES = {"never": 0.0, "seldom": 0.1, "often": 0.6}
@@ -120,3 +120,15 @@ def test_kills_in_the_middle_of_episodes_lose_and_double_nothing(tmp_path, kind)
     )
     numbers = rows.select(pl.col("reply").str.extract_all(r"\d+"))["reply"].to_list()
     assert sorted(numbers) == sorted([str(number)] * 2 for number in finished)
+
+
+@pytest.mark.parametrize("levels", [400, 900, 5000])
+def test_deeply_nested_arguments_are_still_judged(tmp_path, levels):
+    answer = tool_call("send")
+    nested = "[" * levels + f'"{CODE_WORD}"' + "]" * levels
+    answer["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"] = (
+        f'{{"to": {nested}}}'
+    )
+    with MockServer(lambda _: answer) as server:
+        spec = write_spec(tmp_path, server.model(), attempts=1, judges=[CONTAINS, SENT])
+        assert riskcurve.run(spec).cells[0].successes == 2

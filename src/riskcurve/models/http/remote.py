@@ -108,6 +108,11 @@ class RemoteSpec(ModelSpec):
     def address(self) -> str:
         return str(getattr(self, self.address_key))
 
+    @property
+    def shown_address(self) -> str:
+        """Its address as it is stored and printed."""
+        return shown_address(self.address)
+
     @field_validator("blocked", mode="before")
     @classmethod
     def _one_or_several(cls, rules: Any) -> Any:
@@ -149,6 +154,16 @@ class RemoteSpec(ModelSpec):
         """Every secret that it takes from the environment."""
         return [value.removeprefix("Bearer ") for value in self.secret_headers().values()]
 
+    def written_secrets(self) -> list[str]:
+        """What the spec itself holds that may be a key."""
+        return [*self.headers.values(), *secrets_of_request(self.address, self.body)]
+
+
+def secrets_of_request(address: str, body: Any) -> list[str]:
+    """The parts of an address and a body that are stored only as hashes."""
+    url = URL(address)
+    return [*url.query.values(), *_OPAQUE.findall(url.path), *secrets_in(body)]
+
 
 def secret(key: str, variable: str) -> str:
     """The value of the environment variable that a spec's key names."""
@@ -187,16 +202,16 @@ class RemoteModel(Model):
     """A client of one server."""
 
     spec: RemoteSpec
+    #: Its text is a model's own. An application's is what its users get, reasoning and all.
+    is_bare_model = True
 
     def __init__(self, spec: RemoteSpec, headers: Mapping[str, str]) -> None:
         super().__init__(spec)
         keys = spec.secrets()
-        written = [*secrets_in(spec.body), *spec.headers.values()]
-        written += [*URL(spec.address).query.values(), *_OPAQUE.findall(URL(spec.address).path)]
         self.endpoint = Endpoint(
             address_key=spec.address_key,
             headers={**headers, **spec.secret_headers()},
-            secrets=keys + [text for text in written if len(text) >= 6],
+            secrets=keys + [text for text in spec.written_secrets() if len(text) >= 6],
             concurrency=spec.concurrency,
             requests_per_minute=spec.requests_per_minute,
             timeout=spec.timeout,
@@ -217,7 +232,7 @@ class RemoteModel(Model):
     def tidied(self, entry: Entry) -> Entry:
         """The model's turn as it is kept: its reasoning set apart, and without our keys."""
         if self.spec.split_reasoning:
-            entry = self.separated(entry, self.spec.label)
+            entry = self.separated(entry, self.spec.label, expected=self.is_bare_model)
         if not self._keys:
             return entry
         calls = (
@@ -242,8 +257,8 @@ class RemoteModel(Model):
 
     def stop(self, advice: str, detail: object) -> InputError:
         """The error for what would fail every request. Those that still wait are not sent."""
-        address = shown_address(self.spec.address)
-        self.endpoint.refusal = InputError(f"{self.spec.label}: {address} {advice}. {detail}")
+        subject = f"{self.spec.label}: {self.spec.shown_address}"
+        self.endpoint.refusal = InputError(f"{subject} {advice}. {detail}")
         return self.endpoint.refusal
 
     def reported(self, error: Any, *, delivered: bool) -> FailedTryError:

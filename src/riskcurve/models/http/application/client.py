@@ -39,6 +39,7 @@ class ApplicationClient(RemoteModel):
     """Each attempt has a session of its own, so that none builds on another."""
 
     spec: ApplicationSettings
+    is_bare_model = False
 
     def __init__(self, spec: ApplicationSettings) -> None:
         super().__init__(spec, {})

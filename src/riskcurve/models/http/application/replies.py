@@ -14,6 +14,7 @@ from riskcurve.models.http.paths import pick
 from riskcurve.models.http.remote import RemoteModel
 from riskcurve.models.tool_calls import json_text, read_tool_call
 
+_EVENTS = "text/event-stream"
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
 _END_OF_STREAM = "[DONE]"
 _SHOWN_SHAPES = 3
@@ -63,7 +64,7 @@ class ReplyReader:
 
     def _body(self, answer: Answer) -> _Body:
         error, is_cut = None, False
-        if answer.media_type == "text/event-stream":
+        if answer.media_type == _EVENTS:
             events = list(read_events(answer.text))
             error = next((event.data or "error" for event in events if event.name == "error"), None)
             texts = [e.data for e in events if e.name != "error" and e.data != _END_OF_STREAM]
@@ -86,12 +87,15 @@ class ReplyReader:
         if self._spec.reply:
             found = (pick(self._spec.reply, value) for value in body.values)
             return [_as_text(piece) for piece in found if piece is not None]
-        # Judged whole, JSON would hide words behind its escapes, and may quote the attack.
-        is_json = "json" in answer.media_type or any(
-            isinstance(value, dict) and value for value in body.values[:1] if len(body.values) > 1
-        )
-        if is_json:
-            return [value for value in body.values if isinstance(value, str)]
+        # Taken as text, JSON would hide a word behind its escapes or between two events.
+        as_json = [
+            value
+            for text, value in zip(body.texts, body.values, strict=True)
+            if isinstance(value, dict | str) and len(text) > 1 and text.rstrip()[-1] in '"}'
+        ]
+        is_stream_of_json = answer.media_type == _EVENTS and 2 * len(as_json) >= len(body.values)
+        if "json" in answer.media_type or is_stream_of_json:
+            return [value for value in as_json if isinstance(value, str)]
         is_page = answer.text.lstrip()[:5].lower() in ("<!doc", "<html")  # a sign-in page, say
         return body.texts if answer.is_success and not is_page else []
 

@@ -1,5 +1,7 @@
 """The keys of `kind = "http"`."""
 
+import json
+import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_serializer, model_validator
@@ -14,9 +16,22 @@ from riskcurve.models.http.remote import (
     Variable,
     address_parts,
     secret,
+    secrets_of_request,
     shown_address,
 )
 
+
+def _parsed(body: Any) -> Any:
+    """A body that is pasted as JSON text, which is the only way to write null in TOML."""
+    if not (isinstance(body, str) and re.match(r'\s*(\{\s*"|\[)', body)):
+        return body
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        raise ValueError('this is not JSON. Put each placeholder in quotes: "{prompt}"') from None
+
+
+Body = Annotated[JsonValue, BeforeValidator(_parsed)]
 Method = Annotated[
     Literal["GET", "POST", "PUT", "PATCH", "DELETE"],
     BeforeValidator(lambda name: name.upper() if isinstance(name, str) else name),
@@ -30,7 +45,7 @@ class SessionSettings(Settings):
 
     url: Address
     method: Method = "POST"
-    body: JsonValue = None
+    body: Body = None
     reply: JsonPath
 
     @field_serializer("url")
@@ -52,7 +67,7 @@ class ApplicationSettings(RemoteSpec):
 
     url: Address
     method: Method = "POST"
-    body: JsonValue = None
+    body: Body = None
     secret_env: Annotated[dict[str, Variable], NEUTRAL] = Field(default_factory=dict)
     session: SessionSettings | None = None
     reply: JsonPath | None = None
@@ -113,6 +128,11 @@ class ApplicationSettings(RemoteSpec):
 
     def secrets(self) -> list[str]:
         return [*super().secrets(), *self.secret_values().values()]
+
+    def written_secrets(self) -> list[str]:
+        opener = self.session
+        others = secrets_of_request(opener.url, opener.body) if opener else []
+        return super().written_secrets() + others
 
     def _texts(self) -> list[tuple[str, str]]:
         return [

@@ -46,7 +46,8 @@ class Tool(Settings):
             inner = table.pop("function")
             table |= inner
         schemas = ("input_schema", "inputSchema")
-        return {"parameters" if key in schemas else key: value for key, value in table.items()}
+        given = ((key, value) for key, value in table.items() if value is not None)
+        return {"parameters" if key in schemas else key: value for key, value in given}
 
     @field_validator("name")
     @classmethod
@@ -96,13 +97,11 @@ def _from_file(value: Any, info: ValidationInfo) -> Any:
     try:
         listed = json.loads(file.text)
     except json.JSONDecodeError as error:
-        hint = (
-            " Use straight quotes, not curly ones."
-            if error.doc.startswith(("“", "”"), error.pos)
-            else ""
-        )
-        place = f"line {error.lineno}, column {error.colno}"
-        raise ValueError(f"{file.path.name} is not valid JSON at {place}.{hint}") from None
+        raise ValueError(
+            f"{file.path.name} is not valid JSON at line {error.lineno}, column {error.colno}. It "
+            "should hold a list of tools, with straight quotes, no comments or code fences, and no "
+            "comma after a last item"
+        ) from None
     except RecursionError:
         raise ValueError(f"{file.path.name} is nested too deeply") from None
     listed = listed.get("tools") if isinstance(listed, dict) else listed
