@@ -6,7 +6,7 @@ LIVE := .venv-live/bin
 # Installs skip byte-compiling, which takes minutes for torch. Python caches what it imports instead.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-live demo-live bench
+.PHONY: demo test lint docs test-lowest test-wheel test-live demo-live bench
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -21,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv-live/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-live
 	$(LIVE)/pip install --quiet --no-compile torch==2.13.0
-	$(LIVE)/pip install --quiet --no-compile --editable ".[local,ray,dev]" "transformers[serving]" inspect-ai
+	$(LIVE)/pip install --quiet --no-compile --editable ".[local,ray,inspect,dev]" "transformers[serving]"
 	touch $@
 
 demo: .venv/base
@@ -35,6 +35,16 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The reference pages that are made from the code.
+docs: .venv/base
+	$(BIN)/python scripts/reference.py
+
+test-lowest:
+	PYTHON=$(PYTHON) scripts/test-lowest.sh
+
+test-wheel: .venv/dev
+	scripts/test-wheel.sh
 
 test-live: .venv-live/ready
 	$(LIVE)/pytest --quiet -m live -rs tests/live
