@@ -8,12 +8,15 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from riskcurve.core.display import Block, Table, Text, visible
+from riskcurve.core.drawing import plain_text
 from riskcurve.core.values import Notice
 
 if TYPE_CHECKING:
     import polars as pl
 
 SCHEMA = 1
+#: Warnings which mean that some of the judging was not done.
+PARTIAL = ("judge_errors", "cap_reached")
 
 
 class Result(ABC):
@@ -33,15 +36,15 @@ class Result(ABC):
     @property
     def exit_status(self) -> int:
         """The command's exit status: 1 if the result is false or incomplete, and otherwise 0."""
-        failed_calls = any(one.code == "judge_errors" for one in getattr(self, "warnings", ()))
-        return int(not self or not getattr(self, "complete", True) or failed_calls)
+        partial = any(one.code in PARTIAL for one in getattr(self, "warnings", ()))
+        return int(not self or not getattr(self, "complete", True) or partial)
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         return {"schema": SCHEMA, **_plain(self)}
 
     def __repr__(self) -> str:
-        return visible("\n\n".join(map(_as_text, self._blocks())))
+        return plain_text(self._blocks())
 
     def _repr_html_(self) -> str:
         return "\n".join(map(as_html, self._blocks()))
@@ -80,23 +83,6 @@ def as_html(block: Block) -> str:
         cells = (tag(name, text, "" if i < block.labels else "n") for i, text in enumerate(row))
         lines.append(f"<tr>{''.join(cells)}</tr>")
     return f'<div class="table"><table>{"".join(lines)}</table></div>'
-
-
-def _as_text(block: Block) -> str:
-    if isinstance(block, Text):
-        return block.text
-    if not isinstance(block, Table):
-        return f"Warning: {block.message}"
-    rows = [block.header, *block.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [block.title] if block.title else []
-    for row in rows:
-        cells = (
-            text.ljust(width) if i < block.labels else text.rjust(width)
-            for i, (text, width) in enumerate(zip(row, widths, strict=True))
-        )
-        lines.append("  ".join(cells).rstrip())
-    return "\n".join(lines)
 
 
 def _plain(value: Any) -> Any:

@@ -17,11 +17,12 @@ def printed(width, monkeypatch, capsys):
     return capsys.readouterr().out.splitlines()
 
 
-def test_a_narrow_terminal_splits_neither_names_nor_figures(monkeypatch, capsys):
+def test_a_narrow_terminal_folds_names_and_keeps_figures_whole(monkeypatch, capsys):
     lines = printed(80, monkeypatch, capsys)
-    place = lines.index(NAME.replace("\x1b", "\\x1b"))
-    assert lines[place + 1].split("   ")[-2:] == [FIGURE, FIGURE]
-    assert lines[place + 2].split() == ["10", "1%", "2%"]
+    assert [line.count(FIGURE) for line in lines if "%" in line] == [2, 0]
+    assert NAME.replace("\x1b", "\\x1b") in "".join(
+        line.split()[0] for line in lines if line.strip()
+    )
     assert max(map(len, lines)) <= 80
 
 
