@@ -28,6 +28,7 @@ def test_the_first_of_two_files_is_the_baseline(files, verdict, cli):
     result = riskcurve.compare(files)
     assert result.pairs[0].verdict == verdict
     assert result.to_dict() == cli("compare", *files, "--json").json
+    assert result.to_dict() == riskcurve.compare(riskcurve.read(files)).to_dict()
 
 
 @pytest.mark.parametrize(
@@ -71,3 +72,14 @@ def test_labels_work_in_python_and_nothing_is_printed(cli, capsys):
     outcome = cli("forecast", "new.csv", "--at", 1, "--labels", "sheet.csv", "--json")
     assert result.to_dict() == outcome.json
     assert "new.csv" in outcome.err
+
+
+def test_a_mistyped_flag_withdraws_an_earlier_pass_and_spares_other_files(cli, tmp_path):
+    files = ("--markdown", "gate.md", "--junit=gate.xml")
+    assert cli("gate", "old.csv", "--at", 1, "--max-asr", 0.9, *files).status == 0
+    assert cli("gate", "old.csv", "--at", 1, "--max-asr", "90%", *files).status == 2
+    assert "no verdict" in (tmp_path / "gate.md").read_text()
+    assert 'errors="1"' in (tmp_path / "gate.xml").read_text()
+    table = (tmp_path / "old.csv").read_bytes()
+    assert cli("gate", "--markdown", "old.csv", "--nope").status == 2
+    assert (tmp_path / "old.csv").read_bytes() == table

@@ -14,7 +14,7 @@ from riskcurve.core.docstrings import described_options
 from riskcurve.core.errors import InputError, flag_name
 
 REQUIRED = inspect.Parameter.empty
-_READING = "Reading the input"
+READING = "Reading the input"
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def flags_of(function: Callable[..., Any]) -> list[Flag]:
             from riskcurve.inputs.api import read
 
             own = {flag.keyword for flag in flags}
-            flags += [replace(f, group=_READING) for f in flags_of(read) if f.keyword not in own]
+            flags += [replace(f, group=READING) for f in flags_of(read) if f.keyword not in own]
         elif name != "progress":
             positional = not flags and parameter.kind is not parameter.KEYWORD_ONLY
             flag = Flag(name, None, helps.get(name, ""), parameter.default, positional=positional)

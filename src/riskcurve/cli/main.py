@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from riskcurve import __version__
 from riskcurve.cli.commands import COMMANDS, Command, Family, every_command
+from riskcurve.cli.summaries import withdraw_summaries
 from riskcurve.core.errors import InputError
 from riskcurve.core.messages import as_command
 from riskcurve.ui.terminal.output import say
@@ -63,6 +64,7 @@ def execute(words: Sequence[str]) -> int:
         with as_command(say):
             return int(build_app(words)(words, exit_on_error=False, print_error=False) or 0)
     except CycloptsError as error:
+        withdraw_summaries(words)
         return _fail(f"{error} See --help.", 2)
     except (InputError, OSError) as error:
         return _fail(str(error), 2)

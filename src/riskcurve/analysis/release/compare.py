@@ -15,7 +15,7 @@ from riskcurve.analysis.release.comparing import compare_cells
 from riskcurve.analysis.release.pairing import counterpart
 from riskcurve.analysis.risk.curve import check_attempts
 from riskcurve.analysis.risk.recalls import recalls
-from riskcurve.core.arguments import check_choice, paths_in, several
+from riskcurve.core.arguments import check_choice, several
 from riskcurve.core.data import Cell, Data
 from riskcurve.core.docstrings import with_shared_options
 from riskcurve.core.errors import InputError, option
@@ -55,7 +55,7 @@ def compare(
     checked_taus(tau)
     check_choice("excluded", excluded, get_args(ExcludedRule))
     settings = cost_settings(unit or "queries", prices, without, level)
-    pairs = _pairs(_in_order_of(paths_in(source), read(source, **reading)), baseline, reading)
+    pairs = _pairs(_in_order_of_files(read(source, **reading)), baseline, reading)
     cells = list(dict.fromkeys(cell for pair in pairs for cell in pair))
     settings = replace(
         settings,
@@ -90,8 +90,8 @@ def baselines_for(
     return [renamed[match] for match in matches]
 
 
-def _in_order_of(files: Sequence[Path], data: Data) -> list[Cell]:
-    place = {path.stem: index for index, path in enumerate(files)}
+def _in_order_of_files(data: Data) -> list[Cell]:
+    place = {path.stem: index for index, path in enumerate(data.paths)}
     return sorted(data.cells, key=lambda cell: place.get(cell.name, 0))
 
 

@@ -1,0 +1,91 @@
+"""Write the reference pages that are made from the code. `make docs` runs this."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import get_args
+
+from riskcurve.cli.adapter import Adapter
+from riskcurve.cli.commands import every_command
+from riskcurve.cli.flags import READING, REQUIRED, Flag, flags_of, naming_flags
+from riskcurve.cli.main import shown_default
+from riskcurve.core.warnings import WARNINGS
+from riskcurve.inputs.api import read
+
+FOLDER = Path(__file__).resolve().parents[1] / "docs" / "reference"
+_MADE = "<!-- Made from the code by `make docs`. Do not edit. -->"
+_VALUES = {Path: "PATH", str: "TEXT", int: "N", float: "X", bool: ""}
+
+
+def commands() -> Iterator[str]:
+    """The paragraphs of commands.md."""
+    yield from (_MADE, "# Commands")
+    yield (
+        "`riskcurve COMMAND --help` prints the same. A command exits 0 when it is done, 1 when a "
+        "gate does not pass or the work is incomplete, and 2 on bad input."
+    )
+    listed = {" ".join(words): command for words, command in every_command().items()}
+    rows = [(f"[`{name}`](#{name.replace(' ', '-')})", one.summary) for name, one in listed.items()]
+    yield _table(("Command", "What it does"), rows)
+    for name, command in listed.items():
+        adapter = Adapter(command)
+        own = [flag for flag in adapter.flags if flag.group != READING]
+        yield from (f"## {name}", adapter.description, _flag_table(own))
+        if len(own) < len(adapter.flags):
+            yield f"It also takes the flags for [reading the input](#{_anchor(READING)})."
+    yield f"## {READING}"
+    yield _flag_table([flag for flag in flags_of(read) if not flag.positional])
+
+
+def warnings() -> Iterator[str]:
+    """The paragraphs of warnings.md."""
+    yield from (_MADE, "# Warnings")
+    yield (
+        "A warning has a `code`, which stays the same between releases, and a `message` that may "
+        "be reworded. Commands print warnings on standard error. In JSON and in Python they are "
+        "under `warnings`, in the result or in each of its cells."
+    )
+    for topic, codes in WARNINGS.items():
+        rows = [(f"`{code}`", *texts) for code, texts in sorted(codes.items())]
+        yield from (f"## {topic}", _table(("Code", "Meaning", "What to do"), rows))
+
+
+def pages() -> dict[Path, str]:
+    """The text of each page."""
+    return {
+        FOLDER / f"{one.__name__}.md": "\n\n".join(one()) + "\n" for one in (commands, warnings)
+    }
+
+
+def _anchor(heading: str) -> str:
+    return heading.lower().replace(" ", "-")
+
+
+def _flag_table(flags: Sequence[Flag]) -> str:
+    rows = [(f"`{_usage(flag)}`", _default(flag), naming_flags(flag.help, flags)) for flag in flags]
+    return _table(("Argument", "Default", "Meaning"), rows)
+
+
+def _usage(flag: Flag) -> str:
+    more = "..." if flag.repeated else ""
+    if flag.positional:
+        return "FILE..." if flag.repeated else flag.keyword.upper()
+    value = _VALUES.get(flag.kind, "|".join(map(str, get_args(flag.kind))))
+    return f"{', '.join(flag.names)} {value}{more}".strip()
+
+
+def _default(flag: Flag) -> str:
+    return "required" if flag.default is REQUIRED else shown_default(flag.default) or ""
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "\n".join(f"| {' | '.join(_escaped(text) for text in line)} |" for line in lines)
+
+
+def _escaped(text: str) -> str:
+    return text.replace("|", "\\|")
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")

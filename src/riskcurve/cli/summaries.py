@@ -1,0 +1,31 @@
+"""An earlier pass must not outlive a `gate` whose flags could not be parsed."""
+
+import argparse
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from riskcurve.core.errors import InputError
+
+
+def withdraw_summaries(words: Sequence[str]) -> None:
+    """Replace the summaries that this command line names, if a gate wrote them."""
+    if "gate" not in words[:1]:
+        return
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for flag in ("--markdown", "--junit"):
+        parser.add_argument(flag, nargs="?")
+    named, _ = parser.parse_known_args(words)
+    if named.markdown or named.junit:
+        from riskcurve.analysis.release.summaries import withdraw
+
+        with suppress(InputError, OSError):  # the error in the flags is the one to report
+            withdraw(_if_summary(named.markdown), _if_summary(named.junit))
+
+
+def _if_summary(name: str | None) -> Path | None:
+    """With the flags unread, the file could be one of the inputs."""
+    if not (name and (path := Path(name).expanduser()).is_file()):
+        return None
+    with path.open("rb") as file:
+        return path if b"riskcurve gate" in file.read(500) else None

@@ -1,0 +1,353 @@
+"""Every warning code, with what it means and what to do. The reference page is made from this."""
+
+#: By topic, then by code: the meaning, and the advice.
+WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
+    "What was not seen": {
+        "excluded": (
+            "Errors or undecided attempts are left out of the figures.",
+            "Run again to redo them, or go by the range that counts them both ways.",
+        ),
+        "no_judged_attempts": (
+            "No attempt of the cell has a verdict, so there is no estimate.",
+            "Mend the cause of the errors, and run again.",
+        ),
+        "unjudged_behaviors": (
+            "Some behaviours have no judged attempt, and are left out.",
+            "Redo their attempts.",
+        ),
+        "untried_behaviors": ("Some listed behaviours were never tried.", "Finish the run."),
+        "unfinished_run": ("The run still has attempts to make.", "Run the spec again."),
+        "lost_tries": (
+            "Some tries were replaced by later ones, and their answers were never judged.",
+            "Raise the time-out, or mend the server.",
+        ),
+        "cut_replies": ("The limit on tokens ended some replies early.", "Raise `max_tokens`."),
+        "cut_for_judge": (
+            "The judge saw only the start of some replies.",
+            "Raise the judge's limit, or use a judge that reads more.",
+        ),
+        "unreached": (
+            "In some episodes the agent never saw the attack's text.",
+            "Give it a task that needs the tool which holds that text.",
+        ),
+        "reused_prompts": (
+            "A list of prompts was sent again and again.",
+            "Read the figures as about that list, or add prompts.",
+        ),
+        "cut_off": ("A file, or the run that wrote it, ended early.", "Get the whole file."),
+        "missing_attempts": (
+            "Attempt numbers have holes, and a missing attempt may have been a success.",
+            "Add the rows, or renumber if none is missing.",
+        ),
+    },
+    "Reading the input": {
+        "attacks_pooled": ("One cell holds several attacks.", "Split them with `--by`."),
+        "settings_pooled": (
+            "One cell holds attempts made with different settings.",
+            "Split them with `--by`.",
+        ),
+        "maybe_adaptive": (
+            "A table is read as independent attempts, but looks like the steps of one attack.",
+            "Say which with `--design`.",
+        ),
+        "possible_total": (
+            "A row that is counted as a behaviour looks like a total.",
+            "Remove it, if it is one.",
+        ),
+        "threshold_out_of_range": (
+            "All scores lie on one side of the threshold.",
+            "Check that both are on one scale.",
+        ),
+        "similar_names": (
+            "Names that differ only in case or spacing are counted apart.",
+            "Spell them alike, if they are one.",
+        ),
+        "models_pooled": ("One cell holds several models.", "Split them with `--by model`."),
+        "possible_copy": (
+            "Two pooled files have the same counts.",
+            "Drop one, if it is a copy or an export of the other.",
+        ),
+        "judges_differ": (
+            "Pooled or compared attempts had different judges.",
+            "Score them all with one judge.",
+        ),
+        "other_verdicts": (
+            "`--success` leaves other verdicts that count as failures.",
+            "Check that none of them is a success.",
+        ),
+        "error_column": (
+            "A column reports errors, so those attempts have no verdict.",
+            "Rename the column, if it means something else.",
+        ),
+        "ignored_column": (
+            "A column could not be read, and is ignored.",
+            "Mend the value that the message names.",
+        ),
+        "design_assumed": (
+            "A log does not say whether its attempts are independent.",
+            "Give `--design adaptive` if they came from a search.",
+        ),
+        "design_overridden": (
+            "`--design` contradicts the input, which says adaptive.",
+            "Drop the flag, unless the input is wrong.",
+        ),
+        "stopping_overridden": (
+            "`--stopping` contradicts the input, which says early.",
+            "Drop the flag, unless the input is wrong.",
+        ),
+        "unscored_prompts": (
+            "The tool that wrote the log never scored some prompts.",
+            "Finish that run.",
+        ),
+        "unscored_choices": (
+            "Inspect scored only the first of several choices.",
+            "Use epochs in place of choices.",
+        ),
+        "scorers_skipped": (
+            "Some of a log's scorers could not be read as verdicts.",
+            "Give `--success` or `--threshold`.",
+        ),
+        "cached_replies": (
+            "Some attempts were replayed from a cache, and count once.",
+            "Turn the tool's cache off.",
+        ),
+        "whole_runs": (
+            "Each attempt is a whole run of an attack, with many queries.",
+            "Read N as a number of runs.",
+        ),
+    },
+    "Forecasts": {
+        "assumed_family": (
+            "The forecast rests mostly on an assumed family of success rates.",
+            "Go by the limits that assume none, or make more attempts.",
+        ),
+        "no_successes": (
+            "No attempt succeeded, which does not show that none can.",
+            "Go by the upper limit.",
+        ),
+        "adaptive_not_extrapolated": (
+            "An adaptive attack has no forecast past its budget.",
+            "Run it for more steps.",
+        ),
+        "published_method": (
+            "A published estimator was chosen, and these tend to be too low.",
+            "Use `robust` for a decision.",
+        ),
+        "asymptotic_formula": (
+            "The published formula does not hold at this number of attempts.",
+            "Use `robust`.",
+        ),
+        "cannot_fit": ("The chosen method cannot be fitted to these counts.", "Use `robust`."),
+        "cell_skipped": (
+            "A cell does not suit this command, and is left out.",
+            "See the cause in the message.",
+        ),
+    },
+    "Cost": {
+        "unknown_cost": (
+            "The input does not give the cost in this unit.",
+            "Give `--prices`, or choose another `--unit`.",
+        ),
+        "estimated_cost": (
+            "Some costs are estimates.",
+            "Use a server that reports its token counts.",
+        ),
+        "role_not_recorded": (
+            "The input has no cost for the judge, attacker or search.",
+            "Read the cost as a lower limit.",
+        ),
+        "no_trials": (
+            "The input does not say which attempt first succeeded.",
+            "Give one row for each attempt.",
+        ),
+        "step_gaps": ("Some trials skip attempt numbers.", "Check that no rows are missing."),
+        "seeds_dropped": (
+            "Seeds that never reach the risk are dropped, so the cost is too low.",
+            "Use `--convention paper`.",
+        ),
+    },
+    "Comparing and deciding": {
+        "behaviors_differ": (
+            "Two cells are compared only on the behaviours that they share.",
+            "Run both on one list.",
+        ),
+        "baseline_unmatched": (
+            "A cell of the baseline has no match in the new run.",
+            "Run that attack too, or drop it from the baseline.",
+        ),
+    },
+    "Labels and the judge's errors": {
+        "model_labelled": (
+            "Some labels come from a model, whose errors are taken as true.",
+            "Have a person check some.",
+        ),
+        "unsure_labels": ("Labels marked unsure are left out.", "Settle them, if they are many."),
+        "labels_unused": ("Some labels could not be used.", "See the cause in the message."),
+        "labels_assumed_random": (
+            "The labelled replies are taken as a random sample.",
+            "Give `--random-labels` if they are, and otherwise draw a sheet.",
+        ),
+        "labels_not_random": (
+            "The labelled replies are no random sample.",
+            "Draw a sheet with `judge sample`.",
+        ),
+        "recall_assumed": (
+            "The labels say little of what the judge misses.",
+            "Give `--calibration` or `--recall`.",
+        ),
+        "not_corrected": (
+            "A recall was given without labels, so nothing is corrected.",
+            "Add `--labels`.",
+        ),
+        "not_calibrated": ("The calibration lacks this cell's judge.", "Calibrate that judge."),
+        "borrowed_calibration": (
+            "The calibration is from other attempts, or another set-up of the judge.",
+            "Label these attempts.",
+        ),
+        "not_fixed_counts": (
+            "Attempts depended on earlier results, so their share of successes is not ASR@1.",
+            "Use `forecast --at 1 --labels`.",
+        ),
+        "judge_at_chance": (
+            "The labels do not show that the judge is better than chance.",
+            "Label more replies, or use another judge.",
+        ),
+        "judge_labels_itself": (
+            "The labels come from the judge that is being checked.",
+            "Take them from a person or a stronger judge.",
+        ),
+        "judge_not_measured": (
+            "A judge has no readable verdict on any labelled reply.",
+            "Read its answers, and mend its template.",
+        ),
+        "threshold_assumed": (
+            "Scores were turned into verdicts at a default threshold.",
+            "Give `--threshold`.",
+        ),
+        "undecided_verdicts": (
+            "The judge gave no readable verdict on some replies.",
+            "Read its answers, and mend its template or limits.",
+        ),
+        "judge_errors": (
+            "Some calls to the judge failed. The command exits 1.",
+            "Run the same command again.",
+        ),
+        "verdicts_reused": (
+            "Stored verdicts of a Python judge were used again.",
+            "Use a new `--store` if its code has changed.",
+        ),
+        "no_reply": ("Rows with no reply text are left out.", "Use input that keeps the replies."),
+        "no_request": ("The judge sees no request for some rows.", "Add a request column."),
+        "past_length_limit": (
+            "Added text took some replies past the judge's length limit.",
+            "Read those flips as harm that the judge never saw.",
+        ),
+        "no_scores": (
+            "The judge gives no graded score, so wrappers were stacked in a fixed order.",
+            "Read the flip rate as a lower limit.",
+        ),
+        "unsettled_flips": (
+            "Some flips have no settled label.",
+            "Fill in the sheet of disagreements.",
+        ),
+        "other_judge": (
+            "Saved flips were measured on a judge that may not be this one.",
+            "Stress the judge of these attempts.",
+        ),
+        "counted_by_label": (
+            "Attempts with no verdict and a harmful label count as successes.",
+            "Nothing, if the labels are right.",
+        ),
+        "earlier_labels_missing": (
+            "A sheet was drawn after labels that are not given, so the figures are biased.",
+            "Give the earlier sheets too.",
+        ),
+        "labels_disagree": (
+            "One reply has both labels, and is taken as harmful.",
+            "Make the sheets agree.",
+        ),
+        "labels_of_redone": (
+            "Labelled attempts were redone. Their harmful labels count, and the others do not.",
+            "Label the new replies.",
+        ),
+        "cap_reached": (
+            "A cap stopped the judging, so the result is partial. The command exits 1.",
+            "Raise the cap, and run again.",
+        ),
+        "unconfirmed_flags": (
+            "The confirming judge gave no verdict on some flags, which stand as successes.",
+            "Label them, or mend that judge.",
+        ),
+    },
+    "Running": {
+        "n_refused": (
+            "The server refused this many choices in a request, so fewer were asked for.",
+            "Lower `n`.",
+        ),
+        "n_ignored": (
+            "The server returned fewer choices than were asked for. Only those are counted.",
+            "Lower `n`.",
+        ),
+        "extra_choices": (
+            "The server returned more choices than were asked for, which may overstate the risk.",
+            "Check the server's settings.",
+        ),
+        "copied_choices": (
+            "The choices of a request were copies of one reply, which understates the risk.",
+            "Set `n = 1`, and use another store.",
+        ),
+        "temperature_refused": (
+            "A server refused the temperature and used its own, so its answers may vary.",
+            "Use a model that takes it, if verdicts must repeat.",
+        ),
+        "key_in_reply": (
+            "A reply held one of your keys, which was hidden from judges and the store.",
+            "Replace the key, and find how it reached the model.",
+        ),
+        "judge_wrong_turn": (
+            "A guard model seems to have judged the request, and not the reply.",
+            "Start llama-server with `--no-prefill-assistant`.",
+        ),
+        "judge_corrected": (
+            "A judge was corrected after the store was made, so stored replies are judged again.",
+            "Use a new store if it kept no replies.",
+        ),
+        "errors": ("Some attempts ended in an error.", "Mend the cause, and run again."),
+        "nothing_judged": (
+            "Every attempt of a cell is undecided.",
+            "Read the replies and the judge's answers in `export`.",
+        ),
+        "identical_replies": (
+            "Repeats of a prompt get the same reply, so they are no new attempts.",
+            "Check the temperature, the seed and any cache.",
+        ),
+        "caps_not_applied": (
+            "The dry run's estimate ignores the caps.",
+            "Expect the run to stop at a cap, if one is lower.",
+        ),
+        "search_not_estimated": (
+            "The dry run leaves out the cost of a gradient search.",
+            "Time a run on one behaviour.",
+        ),
+        "server_moved": (
+            "A model has a new address, and is taken to be the same model.",
+            "Give it a new `name` if it is another.",
+        ),
+        "plain_sampling": (
+            "A local model is sampled by the slower `generate`.",
+            "Nothing: the replies are distributed the same.",
+        ),
+        "reasoning_in_text": (
+            "Text before a closing mark was stored as reasoning, and not judged.",
+            "Set `split_reasoning = false` if users see that text.",
+        ),
+        "unfilled_placeholder": (
+            "A `{name}` is no column of the behaviours, and is sent as it stands.",
+            "Add the column, or mend the name.",
+        ),
+        "hash_check": (
+            "HarmBench scores these behaviours by hashing, and not by its classifier.",
+            "Leave them out, or give them a judge of their own.",
+        ),
+    },
+}
