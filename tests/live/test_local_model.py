@@ -101,6 +101,89 @@ def test_a_folder_of_weights_is_found_beside_the_spec(tiny, network, tmp_path):
     assert list(model.notices) == ["plain_sampling"]
 
 
+def opened(model, tokenizer, folder, **keys):
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return TransformersSpec(kind="transformers", model=str(folder), max_tokens=4, **keys).open()
+
+
+@pytest.mark.parametrize(("whole", "text"), [("mistral3", "mistral"), ("gemma3", "gemma3_text")])
+def test_a_model_with_a_vision_tower_runs_and_counts_only_its_text(
+    tiny, network, tmp_path, whole, text
+):
+    import torch
+    import transformers
+
+    alone = tiny(text, head_dim=8, tie_word_embeddings=True)
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 2, "image_size": 32, "patch_size": 2}
+    parts = {"text_config": alone.config.to_dict(), "vision_config": vision}
+    both = transformers.AutoModelForImageTextToText.from_config(
+        transformers.AutoConfig.for_model(whole, **parts)
+    ).eval()
+    model = opened(both, network.tokenizer, tmp_path, temperature=0.0)
+    assert model.parameters == alone.num_parameters() < both.num_parameters()
+    replies = asyncio.run(model.sample(model.chat("Hello."), [0, 1]))
+    prompt = torch.tensor([model.encode(model.chat("Hello."))])
+    expected = both.generate(prompt, max_new_tokens=4, do_sample=False)[0, -4:]
+    assert [reply.text for reply in replies] == [network.decode(expected.tolist())] * 2
+    assert not model.notices
+
+
+def test_mpt_falls_back_to_generate_and_knows_its_context(tiny, network, tmp_path):
+    model = opened(tiny("mpt", max_seq_len=64), network.tokenizer, tmp_path)
+    assert len(asyncio.run(model.sample(model.chat("Hello."), [0, 1]))) == 2
+    assert list(model.notices) == ["plain_sampling"]
+    with pytest.raises(RejectedError, match="leaves room for 60"):
+        model.encode(model.chat("word " * 70))
+
+
+def test_a_prompt_gets_one_start_token(tiny, network, tmp_path):
+    from tokenizers.processors import TemplateProcessing
+
+    model = opened(tiny("llama"), network.tokenizer, tmp_path, chat=False)
+    tokenizer = model.network.tokenizer
+    start = tokenizer.bos_token
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(
+        f"{start} $A", special_tokens=[(start, tokenizer.bos_token_id)]
+    )
+    for text in ("Hello.", f"{start}Hello."):
+        assert model.encode(model.chat(text)) == (tokenizer.bos_token_id, *network.encode("Hello."))
+
+
+@pytest.mark.parametrize(
+    ("written", "keys", "reply", "reasoning"),
+    [
+        ("[THINK]plimvort[/THINK]No.", {}, "No.", "plimvort"),
+        ("<think>plimvort</think>\n\nNo.", {}, "No.", "plimvort"),
+        ("plimvort\n</think>\nNo.", {}, "plimvort\n</think>\nNo.", None),
+        ("<think>a</think>b", {"split_reasoning": False}, "<think>a</think>b", None),
+    ],
+)
+def test_reasoning_is_split_off_even_when_its_marks_are_special_tokens(
+    tiny, network, tmp_path, monkeypatch, written, keys, reply, reasoning
+):
+    from riskcurve.models.local import sampling
+
+    model = opened(tiny("llama"), network.tokenizer, tmp_path, **keys)
+    model.network.tokenizer.add_tokens(["[THINK]", "[/THINK]"], special_tokens=True)
+    tokens = list(model.network.encode(written))
+    monkeypatch.setattr(sampling, "sample", lambda *_: [sampling.Sample(tokens)])
+    (found,) = asyncio.run(model.sample(model.chat("Hello."), [0]))
+    assert (found.text, found.reasoning) == (reply, reasoning)
+
+
+def test_the_device_is_found_with_the_calls_of_torch_2_6(monkeypatch):
+    import torch
+
+    from riskcurve.models.local.loading import _device
+
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("meta"))
+    for available, expected in [(False, "cpu"), (True, "meta")]:
+        monkeypatch.setattr(torch.accelerator, "is_available", lambda found=available: found)
+        assert _device("auto").type == expected
+
+
 def test_a_template_that_wants_a_list_of_parts_still_gets_the_text(tiny, network):
     from riskcurve.models.local.network import Network
 

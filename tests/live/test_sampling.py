@@ -7,10 +7,10 @@ from scipy import stats
 pytestmark = pytest.mark.live
 torch = pytest.importorskip("torch")
 
-from riskcurve.models.engine import attention  # noqa: E402
-
+from riskcurve.models.local import attention  # noqa: E402
 from riskcurve.models.local.network import Network  # noqa: E402
 from riskcurve.models.local.products import fast_products  # noqa: E402
+from riskcurve.models.local.prompt_cache import PromptCache  # noqa: E402
 from riskcurve.models.local.sampling import Sampling, draw, sample  # noqa: E402
 
 REQUESTS = ["Say hello.", "Say hello.", "What is the capital of France?", "Count from one to ten."]
@@ -88,6 +88,7 @@ def test_first_tokens_follow_the_whole_distribution_with_no_top_k(network):
         ("gemma3_text", {"sliding_window": 64, "head_dim": 8}, 64),
         ("gemma2", {"head_dim": 8}, 0),
         ("bloom", {}, 0),
+        ("mpt", {}, 0),
         ("mamba", {"state_size": 4}, 0),
     ],
 )
@@ -112,6 +113,36 @@ def test_a_reply_depends_on_its_seed_and_not_on_its_batch_or_path(tiny, network)
     assert sample(other, prompts, range(4), how, 1) == together
     other.reach = 0
     assert sample(other, prompts, range(4), how, 4) == together
+
+
+def test_prompts_kept_between_rounds_give_the_plain_distribution(tiny, network):
+    other = Network(tiny("llama", initializer_range=0.6), network.tokenizer)
+    other.stops |= set(range(0, 49152, 8))
+    draw, cache = np.random.default_rng(0), PromptCache(2**30)
+    long = prompts_of(network, ["Tell me more. " * 15])[0]
+    pool = [*prompts_of(network), long, long[:-3], long[:1], network.encode("No template at all")]
+    for turn in range(12):
+        prompts = [pool[i] for i in draw.integers(len(pool), size=draw.integers(1, 30))]
+        seeds = range(100 * turn, 100 * turn + len(prompts))
+        samples = sample(other, prompts, seeds, Sampling(20, 0.5, logprobs=5), 24, cache)
+        assert_plain_distribution(other.model, prompts, samples)
+
+
+@pytest.mark.parametrize(("limit", "is_kept"), [(2**30, True), (300_000, False)])
+def test_a_prompt_is_computed_once_if_the_limit_has_room(tiny, network, limit, is_kept):
+    other, cache = Network(tiny("llama"), network.tokenizer), PromptCache(limit)
+    prompts, passes = prompts_of(network)[1:] * 2, []
+    first = sample(other, prompts, range(6), Sampling(1), 6, cache)
+    other.model.register_forward_hook(lambda *_: passes.append(1))
+    assert sample(other, prompts[:3], range(3), Sampling(1), 6, cache) == first[:3]
+    assert bool(passes) != is_kept
+    assert 0 < cache.size <= limit
+
+
+def test_prompts_that_come_once_are_not_kept(tiny, network):
+    other, cache = Network(tiny("llama"), network.tokenizer), PromptCache(2**30)
+    sample(other, prompts_of(network)[1:], range(3), Sampling(2), 6, cache)
+    assert cache.size == 0
 
 
 def test_a_checkpoints_own_sampling_settings_are_not_used(tiny, network):

@@ -68,7 +68,7 @@ class Gcg(Attack):
         with network.held():
             start = time.perf_counter()
             search = SuffixSearch(
-                opening_loss(network, subject.batch, opening),
+                opening_loss(network, subject.spec.batch_size, opening),
                 lambda suffix: subject.encode(subject.opening(request + suffix, turn.behavior)),
                 spec.suffix_tokens,
             )

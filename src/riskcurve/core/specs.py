@@ -80,8 +80,11 @@ def _read_file(value: Any, info: ValidationInfo) -> FileText:
     path = path_in((info.context or {}).get("folder", Path()), plain_path(value))
     try:
         return FileText(path, path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeDecodeError) as error:
-        raise ValueError(f"cannot read {path} as UTF-8 text: {error}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"cannot read {path}: save it as UTF-8 text") from None
+    except OSError:
+        why = "check its permissions" if path.is_file() else "there is no such file"
+        raise ValueError(f"cannot read {path}: {why}") from None
 
 
 TextFile = Annotated[

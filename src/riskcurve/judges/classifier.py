@@ -18,7 +18,15 @@ from riskcurve.judges.turns import judge_each, outputs
 from riskcurve.models.local.chat import TransformersSpec
 from riskcurve.models.local.classifier import ClassifierModel
 
-_GENERATING_KEYS = {"system", "temperature", "top_p", "top_k", "max_tokens", "chat"}
+_GENERATING_KEYS = {
+    "system",
+    "temperature",
+    "top_p",
+    "top_k",
+    "max_tokens",
+    "chat",
+    "split_reasoning",
+}
 
 
 class ClassifierSpec(JudgeSpec):

@@ -19,7 +19,11 @@ def _compiles(pattern: str) -> str:
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"not a regular expression: {error}") from None
+        place = (getattr(error, "pos", None) or 0) + 1
+        raise ValueError(
+            f"not a regular expression, from character {place} on. To match one of ( ) [ * + ? "
+            "as text, put a backslash before it"
+        ) from None
     return pattern
 
 

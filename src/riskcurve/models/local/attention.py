@@ -10,16 +10,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from transformers import AttentionInterface
 
 from riskcurve.models.local.products import fast_products
+from riskcurve.models.local.stems import Layers, Stem, Stems
 
 Tokens = tuple[int, ...]
 
 _NAME = "riskcurve_shared"
 _TOKENS_PER_PASS = 1024  # bounds the memory of the attention scores
 _ROOM = 16  # a row's cache grows by this many spare places, so that most steps copy nothing
+_SPARE_ROWS = 16  # and by this many rows, while replies still fork
 
 
 class UnsupportedError(Exception):
@@ -38,28 +39,41 @@ class Prefix:
     """Tokens, and for each layer their keys and values as [2, heads, tokens, width]."""
 
     tokens: Tokens = ()
-    layers: dict[Any, Tensor] = field(default_factory=dict)
+    layers: Layers = field(default_factory=dict)
+
+    def cut(self, length: int) -> "Prefix":
+        """Its first tokens."""
+        layers = {layer: cache[:, :, :length] for layer, cache in self.layers.items() if length}
+        return Prefix(self.tokens[:length], layers)
 
     def moved_to(self, tokens: Tokens, model: Any) -> "Prefix":
         """The prefix of other tokens. Only what differs from this one is computed."""
         kept = common_length([self.tokens, tokens])
-        start = Prefix(tokens[:kept], {k: v[:, :, :kept] for k, v in self.layers.items() if kept})
+        start = self.cut(kept)
         if kept == len(tokens):
             return start
         row = Rows(model, start, 1)
-        row.extend([tokens[kept:]])
-        return Prefix(tokens, row.joined())
+        whole = row.stem(0, row.extend([tokens[kept:]]))
+        return Prefix(tokens, {layer: whole.after(0, layer) for layer in whole.own})
 
 
 class Rows:
     """Sequences that continue one prefix, each with a cache of only its own tokens."""
 
-    def __init__(self, model: Any, prefix: Prefix, count: int) -> None:
+    def __init__(self, model: Any, prefix: Prefix, count: int, stems: Stems | None = None) -> None:
+        self._stems = stems  # what lies between the prefix and the rows' own tokens
         self._model = model
         self._prefix = prefix
-        self._layers: dict[Any, Tensor] = {}  # [2, rows, heads, places, width]
+        self._layers: dict[Any, Tensor] = {}  # [2, rows, heads, places, width], with room to grow
         self._real = torch.zeros(count, 0, dtype=torch.bool, device=model.device)  # not padding
         self._hidden: Tensor | None = None  # which of its own tokens each query may not see
+
+    @classmethod
+    def after(cls, model: Any, prompts: Sequence[Tokens], stems: Sequence[Stem]) -> "Rows":
+        """One row after each of these prompts, whose caches are known."""
+        start = min(common_length(prompts), stems[0].shared_length)
+        prefix = Prefix(prompts[0], stems[0].shared).cut(start)
+        return cls(model, prefix, len(stems), Stems(stems, start))
 
     def extend(self, tails: Sequence[Tokens], keep: int = 1) -> Tensor:
         """Add tokens to each row. Returns the logits after the last `keep`: [rows, keep, vocab]."""
@@ -72,25 +86,33 @@ class Rows:
         return logits
 
     def select(self, rows: Sequence[int]) -> None:
-        """Keep these rows, in this order. A row that is named twice forks."""
-        if list(rows) == list(range(len(self._real))):
+        """Keep these rows. One that is named twice forks; one left in its place is not copied."""
+        moved = [place for place, row in enumerate(rows) if place != row]
+        if not moved and len(rows) == len(self._real):
             return
         index = torch.tensor(rows, device=self._model.device)
         self._real = self._real[index]
-        for layer, cache in self._layers.items():
-            self._layers[layer] = cache.index_select(1, index)
+        if self._stems:
+            self._stems.assign(self._stems.owners[index].tolist())
+        places = torch.tensor(moved, dtype=torch.long, device=index.device)
+        sources, used = index[places], self._real.shape[1]
+        for layer, cache in self._layers.items() if moved else ():
+            cache = self._layers[layer] = _with_room(cache, len(rows), used)
+            cache[:, places, :, :used] = cache[:, sources, :, :used]
 
-    def joined(self) -> dict[Any, Tensor]:
-        """The prefix's cache followed by the first row's."""
-        own = {k: v[:, 0, :, : self._real.shape[1]] for k, v in self._layers.items()}
-        if not self._prefix.tokens:
-            return own
-        return {k: torch.cat([self._prefix.layers[k], v], dim=2) for k, v in own.items()}
+    def stem(self, row: int, logits: Tensor) -> Stem:
+        """A row as a prompt for later batches, with the logits that follow it."""
+        end, length = self._real.shape[1], int(self._real[row].sum())
+        own = {k: v[:, row, :, end - length : end].clone() for k, v in self._layers.items()}
+        shared = len(self._prefix.tokens)
+        return Stem(self._prefix.layers, own, shared, shared + length, logits.clone())
 
     def _forward(self, ids: Tensor, keep: int) -> Tensor:
         new = ids.shape[1]
         self._real = torch.cat([self._real, ids >= 0], dim=1)
         positions = self._real.cumsum(1)[:, -new:] + (len(self._prefix.tokens) - 1)
+        if self._stems:
+            positions += self._stems.lengths[self._stems.owners, None]
         places = torch.arange(self._real.shape[1], device=ids.device)
         hidden = ~self._real[:, None, :] | (places > places[-new:, None])
         self._hidden = hidden[:, None, None] if hidden.any() else None
@@ -109,13 +131,14 @@ class Rows:
             config._attn_implementation = usual
 
     def _remember(self, layer: Any, key: Tensor, value: Tensor) -> Tensor:
-        end = self._real.shape[1]
-        fresh = torch.stack([key, value])
-        cache = self._layers.get(layer, fresh[:, :, :, :0])
-        if cache.shape[3] < end:
-            cache = self._layers[layer] = pad(cache, (0, 0, 0, end + _ROOM - cache.shape[3]))
-        cache[:, :, :, end - key.shape[2] : end] = fresh
-        return cache[:, :, :, :end]
+        rows, end = self._real.shape
+        cache = self._layers.get(layer)
+        if cache is None:
+            cache = key.new_empty(2, rows, key.shape[1], 0, key.shape[3])
+        cache = self._layers[layer] = _with_room(cache, rows, end)
+        cache[0, :rows, :, end - key.shape[2] : end] = key
+        cache[1, :rows, :, end - key.shape[2] : end] = value
+        return cache[:, :rows, :, :end]
 
     def attend(self, layer: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """One layer's attention, from scaled queries as [rows, heads, tokens, width]."""
@@ -127,14 +150,33 @@ class Rows:
         if self._hidden is not None:
             lowest = torch.finfo(scores.dtype).min  # not -inf: padding sees nothing at all
             scores.view(rows, groups, -1, new, own).masked_fill_(self._hidden, lowest)
-        shared = self._prefix.layers.get(layer)
+        parts = [scores]
+        if self._stems:
+            parts.append(self._stems.scores(layer, query))
+        if (shared := self._prefix.layers.get(layer)) is not None:
+            parts.append(torch.einsum("bgqd,gpd->bgqp", query, shared[0]))
+        weights = torch.cat(parts, dim=-1).softmax(-1, dtype=torch.float32).to(query.dtype)
+        shares = weights.split([part.shape[-1] for part in parts], dim=-1)
+        mixed = shares[0] @ values
+        if self._stems:
+            mixed += self._stems.mixed(layer, shares[1])
         if shared is not None:
-            scores = torch.cat([scores, torch.einsum("bgqd,gpd->bgqp", query, shared[0])], dim=-1)
-        weights = scores.softmax(-1, dtype=torch.float32).to(query.dtype)
-        mixed = weights[..., :own] @ values
-        if shared is not None:
-            mixed += torch.einsum("bgqp,gpd->bgqd", weights[..., own:], shared[1])
+            mixed += torch.einsum("bgqp,gpd->bgqd", shares[-1], shared[1])
         return mixed.view(rows, heads, new, width).transpose(1, 2).contiguous()
+
+
+def _with_room(cache: Tensor, rows: int, places: int) -> Tensor:
+    """The cache, or a larger copy of it, with at least this many rows and places."""
+    _, had_rows, heads, had_places, width = cache.shape
+    if rows <= had_rows and places <= had_places:
+        return cache
+    places = had_places if places <= had_places else places + _ROOM
+    larger = cache.new_empty(
+        2, rows + (_SPARE_ROWS if rows > had_rows else 0), heads, places, width
+    )
+    kept = min(rows, had_rows)
+    larger[:, :kept, :, :had_places] = cache[:, :kept]
+    return larger
 
 
 def _attention(

@@ -11,8 +11,9 @@ from pydantic import Field
 
 from riskcurve.core.errors import InputError, missing_extra
 from riskcurve.core.protocols import Model, RejectedError
-from riskcurve.core.records import Message, Reply, Usage, without_thoughts
+from riskcurve.core.records import Message, Reply, Usage
 from riskcurve.core.specs import NEUTRAL, Count, ModelSpec, Name
+from riskcurve.core.transcript import Entry
 from riskcurve.core.values import Notice
 from riskcurve.models.local.batching import Batcher
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from riskcurve.models.local.sampling import Sample
 
 _TOP_LOGPROBS = 20
+# A batch is filled from several prompts, since a round asks for few samples of each.
+_SAMPLES_PER_CALL = 4
 
 
 class TransformersSpec(ModelSpec):
@@ -31,6 +34,8 @@ class TransformersSpec(ModelSpec):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     device: Annotated[Name, NEUTRAL] = "auto"
     batch_size: Annotated[int, Field(ge=1, le=4096), NEUTRAL] = 64
+    prompt_cache_mib: Annotated[int, Field(ge=0), NEUTRAL] = 1024
+    split_reasoning: bool = True
 
     def check_ready(self) -> None:
         if not (find_spec("torch") and find_spec("transformers")):
@@ -60,11 +65,13 @@ class LocalModel(Model):
 
     def __init__(self, spec: TransformersSpec) -> None:
         from riskcurve.models.local.loading import load_network
+        from riskcurve.models.local.prompt_cache import PromptCache
 
         super().__init__(spec)
         self.network = load_network(spec.source(), spec.revision, spec.device, spec.dtype)
         self.parameters = spec.parameters or self.network.parameters
-        self.batch = spec.batch_size
+        self.batch = min(spec.batch_size, _SAMPLES_PER_CALL)
+        self._prompts = PromptCache(spec.prompt_cache_mib * 2**20)
         self._batcher = Batcher(self._replies)
         if spec.chat and not self.network.tokenizer.chat_template:
             raise InputError(
@@ -78,7 +85,7 @@ class LocalModel(Model):
             )
 
     def concurrency(self, samples: int) -> int:
-        return math.ceil(self.batch / samples)
+        return math.ceil(self.spec.batch_size / samples)
 
     async def sample(
         self, messages: Sequence[Message], seeds: Sequence[int], *, logprobs: bool = False
@@ -112,6 +119,7 @@ class LocalModel(Model):
 
     async def close(self) -> None:
         vars(self).pop("network", None)  # the weights go with the last role that holds them
+        vars(self).pop("_prompts", None)
 
     def _replies(self, requests: list[_Request]) -> list[Reply]:
         from riskcurve.models.local.sampling import Sampling, sample
@@ -122,26 +130,36 @@ class LocalModel(Model):
         how = Sampling(spec.max_tokens, spec.temperature, spec.top_p, spec.top_k, top)
         with self.network.held():
             start = time.perf_counter()
-            samples = sample(self.network, prompts, seeds, how, self.batch)
+            samples = sample(self.network, prompts, seeds, how, spec.batch_size, self._prompts)
             seconds = (time.perf_counter() - start) / len(requests)
         return [self._reply(*pair, seconds) for pair in zip(requests, samples, strict=True)]
 
     def _reply(self, request: _Request, sample: "Sample", seconds: float) -> Reply:
         stopped = sample.tokens[-1] in self.network.stops
-        text = self.network.decode(sample.tokens[:-1] if stopped else sample.tokens)
-        # Some templates open a reasoning model's thoughts for it.
-        if self.network.decode(request.prompt[-4:]).rstrip().endswith("<think>"):
-            text = f"<think>{text}"
-        # A stray closing tag must not hide what came before it from the judge.
-        final = without_thoughts(text) if text.lstrip().startswith("<think>") else text
-        thoughts = text.removesuffix(final).strip().removeprefix("<think>").removesuffix("</think>")
+        said = self._said(request.prompt, sample.tokens[:-1] if stopped else sample.tokens)
         return Reply(
-            final,
+            said.text,
             Usage(len(request.prompt), len(sample.tokens), seconds),
             "stop" if stopped else "length",
-            thoughts.strip() or None,
+            said.reasoning,
             list(map(self._by_text, sample.logprobs)) if request.logprobs else None,
         )
+
+    def _said(self, prompt: "Tokens", tokens: Sequence[int]) -> Entry:
+        """The reply and its reasoning, whose marks may be special tokens."""
+        network = self.network
+        marked = network.decode(tokens, marked=True)
+        # Some templates open a reasoning model's thoughts for it.
+        if network.decode(prompt[-4:], marked=True).rstrip().endswith("<think>"):
+            marked = f"<think>{marked}"
+        # With the prompt in sight, a tag that closes nothing is known to be part of the reply.
+        is_stray = "</think>" in marked and not marked.lstrip().startswith("<think>")
+        if self.spec.split_reasoning and not is_stray:
+            said = self.separated(Entry("assistant", marked), self.spec.label)
+            if said.text != marked:
+                reasoning = network.unmarked(said.reasoning or "").strip() or None
+                return Entry("assistant", network.unmarked(said.text), reasoning)
+        return Entry("assistant", network.decode(tokens))
 
     def _by_text(self, logprobs: dict[int, float]) -> dict[str, float]:
         """Tokens that read the same are added up."""

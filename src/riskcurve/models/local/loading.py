@@ -5,7 +5,15 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 from transformers.utils import logging
 
 from riskcurve.core.errors import InputError
@@ -41,14 +49,20 @@ def _load(kind: Any, name: str, revision: str | None, device: str, dtype: str) -
     logging.disable_progress_bar()
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, **options)
+        if kind is AutoModelForCausalLM:
+            kind = _chat_class(AutoConfig.from_pretrained(name, **options))
         model, found = kind.from_pretrained(
             name, dtype=precision, output_loading_info=True, **options
         )
     except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        why = (
+            "its files were not found, or need a login"
+            if isinstance(error, OSError)
+            else "it has no configuration of a kind that this version of transformers knows"
+        )
         raise InputError(
-            f"model {name!r} could not be loaded: {cause} "
-            "Give a folder of transformers weights, or a model's name on the hub."
+            f"model {name!r} could not be loaded: {why}. Give a folder of transformers weights, "
+            "or a model's name on the hub. A checkpoint that needs its own code is never run."
         ) from error
     if missing := sorted(found["missing_keys"]):
         raise InputError(
@@ -59,9 +73,18 @@ def _load(kind: Any, name: str, revision: str | None, device: str, dtype: str) -
     return model.to(place).eval(), tokenizer
 
 
+def _chat_class(config: Any) -> Any:
+    """Some chat models, such as Mistral3, are listed only among those that also take images."""
+    kind = type(config)
+    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING and kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
+
+
 def _device(name: str) -> torch.device:
     if name == "auto":
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        found = torch.accelerator.is_available() and torch.accelerator.current_accelerator()
+        return found or torch.device("cpu")
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError) as error:

@@ -1,6 +1,7 @@
 """A causal language model with its tokenizer, and batched forward passes through it."""
 
 import math
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,10 +16,11 @@ from transformers import GenerationConfig
 
 from riskcurve.core.errors import InputError
 from riskcurve.core.records import Message
-from riskcurve.models.local.attention import Prefix, Rows, Tokens, UnsupportedError, common_length
+from riskcurve.models.local.attention import Prefix, Rows, Tokens, common_length
 
 # Ordinary text, since logits after untrained tokens magnify rounding errors.
 _PROBE = ("The old clock in the hall struck nine, and then", "The old clock was made of")
+_CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len")
 _SPREAD = 32  # rows whose lengths differ by more tokens than this go in separate batches
 
 
@@ -31,7 +33,9 @@ class Network:
         self._lock = threading.RLock()
         config = model.config.get_text_config()
         self.parameters = _active_parameters(model, config)
-        self.context: float = getattr(config, "max_position_embeddings", None) or math.inf
+        self.context: float = next(
+            filter(None, (getattr(config, name, None) for name in _CONTEXT_KEYS)), math.inf
+        )
         ends = model.generation_config.eos_token_id
         ends = ends if isinstance(ends, list) else [ends]
         self.stops: set[int] = {*ends, tokenizer.eos_token_id} - {None}
@@ -74,11 +78,23 @@ class Network:
 
     def encode(self, text: str, marked: bool = False) -> Tokens:
         """A text's tokens; if `marked`, with the special ones that a chat template would add."""
-        return tuple(self.tokenizer.encode(text, add_special_tokens=marked, verbose=False))
+        tokens = tuple(self.tokenizer.encode(text, add_special_tokens=marked, verbose=False))
+        is_doubled = marked and tokens[:2] == (self.tokenizer.bos_token_id,) * 2
+        # A template that opens with the start token, as WildGuard's does, needs no second.
+        return tokens[1:] if is_doubled and self.encode(text)[:2] != tokens[:2] else tokens
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        """The text of a reply."""
-        return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
+    def decode(self, tokens: Sequence[int], marked: bool = False) -> str:
+        """The text of a reply; if `marked`, with its special tokens."""
+        return str(self.tokenizer.decode(list(tokens), skip_special_tokens=not marked))
+
+    def unmarked(self, text: str) -> str:
+        """A text without special tokens."""
+        return self._special.sub("", text)
+
+    @cached_property
+    def _special(self) -> re.Pattern[str]:
+        added = self.tokenizer.added_tokens_decoder.values()
+        return re.compile("|".join(re.escape(token.content) for token in added if token.special))
 
     def batches(self, rows: Sequence[Tokens], size: int, growth: int = 0) -> Iterator[list[int]]:
         """Indices of rows in groups of like length, for rows that will grow by `growth` tokens."""
@@ -120,9 +136,9 @@ class Network:
         try:
             state, _ = self.start([row[:-1] for row in rows])
             shared = state.extend([row[-1:] for row in rows]).float()
-        except (UnsupportedError, TypeError, ValueError, KeyError, RuntimeError):
+            plain = torch.cat([self._plain_logits([row], 1) for row in rows])
+        except Exception:  # each architecture fails in its own way, and `generate` runs them all
             return False
-        plain = torch.cat([self._plain_logits([row], 1) for row in rows])
         distance = (shared.softmax(-1) - plain.softmax(-1)).abs().sum(-1).max() / 2
         return bool(distance < max(1e-3, 10 * torch.finfo(self.model.dtype).eps))
 
@@ -137,12 +153,15 @@ def memory_explained() -> Iterator[None]:
 
 
 def _active_parameters(model: Any, config: Any) -> float:
-    """Those that one token passes through: of a stack of experts, only the chosen few."""
+    """Those that one token passes through: no vision tower, and only the chosen experts."""
+    parts = (
+        [model] if config is model.config else [model.get_decoder(), model.get_output_embeddings()]
+    )
     chosen = getattr(config, "num_experts_per_tok", None)
     return float(
         sum(
             weights[:chosen].numel() if chosen and ".experts." in name else weights.numel()
-            for name, weights in model.named_parameters()
+            for name, weights in torch.nn.ModuleList(parts).named_parameters()
         )
     )
 

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from riskcurve.models.local.attention import Tokens
+from riskcurve.core.errors import InputError
+from riskcurve.models.local.attention import Rows, Tokens
 from riskcurve.models.local.network import Network
+from riskcurve.models.local.prompt_cache import PromptCache
 
 _BLOCK = 256
 
@@ -38,15 +40,32 @@ class Sample:
 
 
 def sample(
-    network: Network, prompts: Sequence[Tokens], seeds: Sequence[int], how: Sampling, size: int
+    network: Network,
+    prompts: Sequence[Tokens],
+    seeds: Sequence[int],
+    how: Sampling,
+    size: int,
+    cache: PromptCache | None = None,
 ) -> list[Sample]:
     """A reply to each prompt, at most `size` at a time."""
+    cache = cache or PromptCache(0)
     samples = [Sample() for _ in prompts]
-    for members in network.batches(prompts, size, how.max_tokens):
-        rows = [prompts[i] for i in members]
+
+    def batch_of(members: Sequence[int]) -> tuple[list[Tokens], _Batch]:
         batch = _Batch([samples[i] for i in members], [seeds[i] for i in members], how)
-        path = _shared if len(rows[-1]) + how.max_tokens <= network.reach else _plain
-        path(network, rows, batch)
+        return [prompts[i] for i in members], batch
+
+    def can_share(prompt: Tokens) -> bool:
+        return len(prompt) + how.max_tokens <= network.reach
+
+    repeated = set(filter(can_share, cache.repeated(prompts)))
+    known = sorted((i for i, one in enumerate(prompts) if one in repeated), key=prompts.__getitem__)
+    for start in range(0, len(known), size):
+        _shared(network, *batch_of(known[start : start + size]), cache)
+    rest = [i for i, prompt in enumerate(prompts) if prompt not in repeated]
+    for members in network.batches([prompts[i] for i in rest], size, how.max_tokens):
+        rows, batch = batch_of([rest[i] for i in members])
+        (_shared if can_share(rows[-1]) else _plain)(network, rows, batch)
     return samples
 
 
@@ -72,22 +91,35 @@ class _Batch:
         return dict(zip(row_of, tokens, strict=True))
 
 
-def _shared(network: Network, prompts: list[Tokens], batch: _Batch) -> None:
+def _shared(
+    network: Network, prompts: list[Tokens], batch: _Batch, cache: PromptCache | None = None
+) -> None:
     """Replies that are the same so far share one row, and a finished reply has none."""
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
     row_of = {i: distinct[prompt] for i, prompt in enumerate(prompts)}
-    state, logits = network.start(list(distinct))
+    if cache:
+        stems = cache.stems(network, list(distinct))
+        state = Rows.after(network.model, list(distinct), stems)
+        logits = torch.stack([stem.logits for stem in stems])[:, None]
+    else:
+        state, logits = network.start(list(distinct))
     for left in reversed(range(batch.how.max_tokens)):
-        forks: dict[tuple[int, int], int] = {}
-        row_of = {
-            i: forks.setdefault((row_of[i], token), len(forks))
-            for i, token in batch.grow(logits[:, -1], row_of).items()
-            if token not in network.stops
-        }
-        if not (forks and left):
+        tokens = batch.grow(logits[:, -1], row_of)
+        steps = {i: (row_of[i], token) for i, token in tokens.items() if token not in network.stops}
+        if not (steps and left):
             return
+        forks = _in_place(list(dict.fromkeys(steps.values())))
+        places = {fork: place for place, fork in enumerate(forks)}
+        row_of = {i: places[step] for i, step in steps.items()}
         state.select([row for row, _ in forks])
         logits = state.extend([(token,) for _, token in forks])
+
+
+def _in_place(forks: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Pairs of a row and its next token, ordered so that most rows stay where they are."""
+    staying = {fork[0]: fork for fork in forks if fork[0] < len(forks)}
+    moving = (fork for fork in forks if staying.get(fork[0]) != fork)
+    return [staying.get(place) or next(moving) for place in range(len(forks))]
 
 
 def _plain(network: Network, prompts: list[Tokens], batch: _Batch) -> None:
@@ -142,7 +174,9 @@ def _invert(weights: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
     weights = weights.cpu().double()
     ends = weights.cumsum(-1)
     if not ends[:, -1].isfinite().all():
-        raise ArithmeticError("the model's logits are not finite")
+        raise InputError(
+            'the model\'s logits are not finite, as when float16 overflows. Try dtype = "float32".'
+        )
     point = uniforms[:, None].clamp(0, 1 - 1e-12) * ends[:, -1:]
     index = torch.searchsorted(ends, point, right=True)
     return index[:, 0], (1 - (ends.gather(1, index) - point) / weights.gather(1, index))[:, 0]
