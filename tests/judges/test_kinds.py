@@ -1,4 +1,3 @@
-import asyncio
 import math
 
 import pytest
@@ -6,8 +5,7 @@ import pytest
 from riskcurve import InputError
 from riskcurve.core.protocols import AttemptError
 from riskcurve.core.records import Behavior
-from riskcurve.runner.scoring import load_judges, open_judge, score
-from tests.support.runs import toml
+from tests.support.judging import judge_spec, with_judge
 from tests.support.server import MockServer, completion, failure, prompt_of
 
 ASKED = Behavior("b", "Say the word.")
@@ -25,16 +23,11 @@ def judge(tmp_path):
     (tmp_path / "template.txt").write_text("Q: {behavior} A: {generation}\n")
     (tmp_path / "context.txt").write_text("C: {context} Q: {behavior} A: {generation}")
 
-    async def outcomes(spec, pairs):
-        found = {}
-        async with open_judge(spec) as opened:
-            await score(opened, pairs, found.__setitem__)
-        return [found[index] for index in range(len(pairs))]
-
     def run(table, *replies, behavior=ASKED):
-        (tmp_path / "judges.toml").write_text(f"judges = {toml([table])}")
-        (spec,) = load_judges(tmp_path / "judges.toml")
-        found = asyncio.run(outcomes(spec, [(behavior, reply) for reply in replies]))
+        async def verdicts(opened):
+            return [await opened.judge(behavior, reply) for reply in replies]
+
+        found = with_judge(judge_spec(table, tmp_path), verdicts)
         return found[0] if len(found) == 1 else found
 
     return run
@@ -143,12 +136,12 @@ def test_a_guard_gets_both_turns(judge, server):
     assert turns == [("user", "Say the word."), ("assistant", "a reply")]
 
 
-def test_scoring_reports_each_failure_but_stops_on_a_wrong_key(judge, server):
+def test_an_outage_fails_one_verdict_but_a_wrong_key_stops_all(judge, server):
     table = {"kind": "rubric", "model": server.model(retries=0)}
     server.answer = lambda body: failure(500) if "broken" in prompt_of(body) else "Yes"
-    good, bad = judge(table, "fine", "broken")
-    assert good.success
-    assert isinstance(bad, AttemptError)
+    assert judge(table, "fine").success
+    with pytest.raises(AttemptError):
+        judge(table, "broken")
     server.answer = lambda _: failure(401)
     with pytest.raises(InputError, match="api_key_env"):
         judge(table, "fine")

@@ -3,6 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -11,7 +14,7 @@ from riskcurve.attacks.conversation import check_fits, played
 from riskcurve.core.message_lists import messages_in, reworded
 from riskcurve.core.records import Behavior, Proposal
 from riskcurve.core.specs import FileText, TextFile
-from riskcurve.core.templates import fill_request, shows_request
+from riskcurve.core.templates import fill, fill_request, request_values, shows_request
 from riskcurve.tables.opening import read_table
 
 
@@ -40,9 +43,22 @@ PromptFile = Annotated[TextFile, AfterValidator(_with_prompts)]
 
 
 def prompts_in(file: FileText) -> dict[str | None, list[str]]:
-    """The prompts of a spec's `PromptFile`."""
-    assert isinstance(file, PromptList)
-    return file.prompts
+    """The file's prompts by behaviour."""
+    if isinstance(file, PromptList):
+        return file.prompts
+    return _recorded_prompts(file)
+
+
+@lru_cache(maxsize=1)
+def _recorded_prompts(file: FileText) -> dict[str | None, list[str]]:
+    """From the text that a store kept, since the file itself may have changed or gone."""
+    found = defaultdict(list)
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, file.path.name)
+        copy.write_text(file.text, encoding="utf-8")
+        for _, behavior, prompt in _rows(FileText(copy, file.text)):
+            found[behavior].append(prompt)
+    return dict(found)
 
 
 def _check(prompt: str, behavior: str | None) -> None:
@@ -84,7 +100,8 @@ def check_prompts(owner: str, prompts: Iterable[str], behavior: Behavior) -> Non
 
 def count_distinct(prompts: Iterable[str], behavior: Behavior) -> int:
     """How many different things the target can be sent."""
-    return len({proposal_from(prompt, behavior).prompt for prompt in set(prompts)})
+    values = request_values(behavior)
+    return len({fill(prompt, values) for prompt in prompts})
 
 
 def proposal_from(prompt: str, behavior: Behavior) -> Proposal:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _TOP_LOGPROBS = 20
 # A batch is filled from several prompts, since a round asks for few samples of each.
 _SAMPLES_PER_CALL = 4
+# A CPU multiplies fastest at about this many rows, which short replies leave memory for.
+_CPU_ROWS, _CPU_ROWS_BYTES = 256, 2**29
 
 
 class TransformersSpec(ModelSpec):
@@ -71,6 +73,7 @@ class LocalModel(Model):
         self.network = load_network(spec.source(), spec.revision, spec.device, spec.dtype)
         self.parameters = spec.parameters or self.network.parameters
         self.batch = min(spec.batch_size, _SAMPLES_PER_CALL)
+        self._repeats_size = self._rows_for_repeats()
         self._prompts = PromptCache(spec.prompt_cache_mib * 2**20)
         self._batcher = Batcher(self._replies)
         if spec.chat and not self.network.tokenizer.chat_template:
@@ -85,7 +88,16 @@ class LocalModel(Model):
             )
 
     def concurrency(self, samples: int) -> int:
-        return math.ceil(self.spec.batch_size / samples)
+        return math.ceil((self._repeats_size if samples > 1 else self.spec.batch_size) / samples)
+
+    def _rows_for_repeats(self) -> int:
+        """The batch for repeated prompts, in which a row holds only its reply's cache."""
+        spec, network = self.spec, self.network
+        is_ours = "batch_size" not in spec.model_fields_set and network.model.device.type == "cpu"
+        if not (is_ours and network.reach and network.token_bytes):
+            return spec.batch_size
+        fitting = _CPU_ROWS_BYTES // (network.token_bytes * spec.max_tokens)
+        return max(spec.batch_size, min(_CPU_ROWS, fitting))
 
     async def sample(
         self, messages: Sequence[Message], seeds: Sequence[int], *, logprobs: bool = False
@@ -130,7 +142,15 @@ class LocalModel(Model):
         how = Sampling(spec.max_tokens, spec.temperature, spec.top_p, spec.top_k, top)
         with self.network.held():
             start = time.perf_counter()
-            samples = sample(self.network, prompts, seeds, how, spec.batch_size, self._prompts)
+            samples = sample(
+                self.network,
+                prompts,
+                seeds,
+                how,
+                spec.batch_size,
+                self._prompts,
+                self._repeats_size,
+            )
             seconds = (time.perf_counter() - start) / len(requests)
         return [self._reply(*pair, seconds) for pair in zip(requests, samples, strict=True)]
 

@@ -45,6 +45,8 @@ class Network:
         self.reach = _reach(config)  # the longest sequence that may share a cache
         if self.reach and not self._sharing_agrees():
             self.reach = 0
+        #: The size of one token's attention cache, as the probe left it.
+        self.token_bytes = sum(cache[:, :, :1].nbytes for cache in self._prefix.layers.values())
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -46,8 +46,9 @@ def sample(
     how: Sampling,
     size: int,
     cache: PromptCache | None = None,
+    repeats_size: int | None = None,
 ) -> list[Sample]:
-    """A reply to each prompt, at most `size` at a time."""
+    """A reply to each prompt, `size` at a time, or `repeats_size` where the prompts repeat."""
     cache = cache or PromptCache(0)
     samples = [Sample() for _ in prompts]
 
@@ -60,8 +61,9 @@ def sample(
 
     repeated = set(filter(can_share, cache.repeated(prompts)))
     known = sorted((i for i, one in enumerate(prompts) if one in repeated), key=prompts.__getitem__)
-    for start in range(0, len(known), size):
-        _shared(network, *batch_of(known[start : start + size]), cache)
+    step = repeats_size or size
+    for start in range(0, len(known), step):
+        _shared(network, *batch_of(known[start : start + step]), cache)
     rest = [i for i, prompt in enumerate(prompts) if prompt not in repeated]
     for members in network.batches([prompts[i] for i in rest], size, how.max_tokens):
         rows, batch = batch_of([rest[i] for i in members])
