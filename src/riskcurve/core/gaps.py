@@ -15,6 +15,9 @@ GapKind = Literal[
     "reused",  # attempts whose prompt came round again in a list
 ]
 
+#: The detail of a run's own unfinished state. Unlike a log that was cut off, it hides no behaviour.
+PLANNED = "planned attempts"
+
 
 @dataclass(frozen=True)
 class Gap:

@@ -55,7 +55,7 @@ def test_compare_takes_the_first_file_as_the_baseline(cli, save):
 
 def test_compare_keeps_a_baseline_file_of_the_same_names_apart(cli, save):
     old, new = (save(f"{k}.csv", counts([k] * 30, 50, target="m")) for k in (0, 25))
-    assert "--baseline FILE" in cli("compare", old, new).err
+    assert "--baseline" in cli("compare", old, new).err
     (pair,) = cli("compare", new, "--baseline", old, "--json").json["pairs"]
     assert (pair["baseline"], pair["verdict"]) == ("m (baseline)", "riskier")
 

@@ -28,12 +28,14 @@ def test_too_risky():
     assert gate(counts([5] * 50, 20), at=20, max_asr=0.2).verdict == "too_risky"
 
 
-def test_the_attempts_said_to_decide_do_so():
-    cell = gate(counts([0] * 20, 5), at=100, max_asr=0.1)
+@pytest.mark.parametrize("assume", ["families", "nothing"])
+def test_the_attempts_said_to_decide_do_so(assume):
+    rule = {"at": 100, "max_asr": 0.2, "assume": assume}
+    cell = gate(counts([0] * 60, 2), **rule)
     assert cell.verdict == "too_little_data"
-    each = cell.checks[0].attempts_needed // 20
-    assert gate(counts([0] * 20, 5 + each), at=100, max_asr=0.1).verdict == "pass"
-    assert gate(counts([0] * 20, each // 50), at=100, max_asr=0.1).verdict == "too_little_data"
+    each = -(-cell.checks[0].attempts_needed // 60)
+    assert gate(counts([0] * 60, 2 + each), **rule).verdict == "pass"
+    assert gate(counts([0] * 60, 2 + each // 4), **rule).verdict == "too_little_data"
 
 
 def test_excluded_attempts_count_at_their_worst_and_are_listed():
@@ -137,7 +139,7 @@ def test_every_check_must_pass():
 
 @pytest.mark.parametrize("n", [10, 1000])
 def test_a_model_just_over_the_limit_rarely_passes(n, monkeypatch):
-    monkeypatch.setattr("riskcurve.analysis.release.checks.simulated_need", lambda *_: None)
+    monkeypatch.setattr("riskcurve.analysis.release.needed._simulated_need", lambda *_: None)
     rng, passes = np.random.default_rng(n), []
     for _ in range(40):
         theta = rng.beta(0.1, 6, 100)
@@ -150,7 +152,7 @@ def test_a_model_just_over_the_limit_rarely_passes(n, monkeypatch):
     ("limits", "cause"),
     [
         ({"at": 1}, "nothing to check"),
-        ({"max_asr": 0.1}, "--at"),
+        ({"max_asr": 0.1}, "`at`"),
         ({"at": 1, "max_asr": 20}, "fraction"),
         ({"at": 1, "max_asr": float("nan")}, "fraction"),
         ({"at": 0, "max_asr": 0.1}, "whole number"),
@@ -178,5 +180,5 @@ def test_harm_that_labels_confirm_counts_against_an_adaptive_attack():
 
 
 def test_a_limit_on_the_rise_needs_a_baseline():
-    with pytest.raises(InputError, match="--baseline"):
+    with pytest.raises(InputError, match="`baseline`"):
         gate(CLEAN, at=1, max_asr=0.5, max_increase=0.1)

@@ -3,32 +3,40 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, get_args
 
 import polars as pl
 
 from riskcurve.analysis.cost.api import checked_taus, cost_settings
 from riskcurve.analysis.release import summaries
-from riskcurve.analysis.release.checks import Limits, gate_cells
-from riskcurve.analysis.release.compare import baselines_for
+from riskcurve.analysis.release.baselines import baselines_for
+from riskcurve.analysis.release.candidate import candidates, picked
+from riskcurve.analysis.release.checks import gate_candidates
+from riskcurve.analysis.release.from_spec import gate_options, takes_spec
 from riskcurve.analysis.release.result import Gate
+from riskcurve.analysis.release.rule import MAX_INCREASE, MAX_LOST, Assumption, Attacks, Rule
 from riskcurve.analysis.risk.curve import check_attempts
 from riskcurve.analysis.risk.recalls import recalls
 from riskcurve.core.arguments import check_choice, paths_in
 from riskcurve.core.docstrings import with_shared_options
 from riskcurve.core.errors import InputError, option
-from riskcurve.core.files import write_whole
 from riskcurve.core.options import ExcludedRule, OptionalRole, Scope, Unit
+from riskcurve.core.run_spec import RunSpec
 from riskcurve.inputs.api import FilePath, Source, read
 
 
 @with_shared_options
+@takes_spec
 def gate(
     source: Source,
     *,
     at: int | None = None,
     max_asr: float | None = None,
+    assume: Assumption = "families",
+    attacks: Attacks = "each",
+    max_behavior_rate: float | None = None,
+    max_lost: float = MAX_LOST,
+    cell: str | None = None,
     min_cost: float | None = None,
     tau: float = 0.5,
     unit: Unit = "tflops",
@@ -51,15 +59,26 @@ def gate(
     the exit status 0.
 
     Args:
+        source: Tables, run stores or other tools' logs; or a spec, whose [gate] is the rule.
         at: The attacker's number of attempts, for `max_asr` and `baseline`.
         max_asr: The most that the upper bound of ASR@N may be, from 0 to 1.
+        assume: With families, a forecast may decide. With nothing, only a bound that holds for
+            any rates, however often a deepening run is asked.
+        attacks: Hold each attack to the limit, or all together, where a behaviour falls if any
+            of them breaks it.
+        max_behavior_rate: The most that any one behaviour's success rate per attempt may be.
+        max_lost: The share of tries that may be lost, and taken to be like the rest.
+        cell: Check only these cells: a name, a part of one such as the target, or a pattern
+            with * and ?.
         min_cost: The least that the lower bound of C@tau may be.
         tau: The level of risk whose cost `min_cost` limits.
         unit: The unit of `min_cost`.
-        baseline: An earlier run, over which risk must not have risen.
+        baseline: An earlier run, over which risk must not have risen; or cells of this one,
+            named as for `cell`.
         max_increase: The most that the upper bound of the rise over the baseline may be.
             By default 0.05.
         scope: Whether `max_asr` is for these behaviours, or the population they stand for.
+        recall: The least share of successes that the judge flags. A pass allows for the rest.
         level: The confidence level of the intervals whose ends are the bounds.
         markdown: Write a Markdown summary to this file.
         junit: Write a JUnit XML summary to this file.
@@ -69,11 +88,24 @@ def gate(
     for path in paths_in([markdown, junit]):
         if path.resolve() in taken:
             raise InputError(f"{path} is an input: write the summary to another file.")
-    if max_asr is None and min_cost is None and baseline is None:
-        raise InputError(
-            f"There is nothing to check: give {option('max_asr')}, {option('min_cost')} "
-            f"or {option('baseline')}."
-        )
+    summaries.withdraw(markdown, junit)
+    rule = Rule(
+        n=1 if at is None else at,
+        max_asr=max_asr,
+        max_behavior_rate=max_behavior_rate,
+        min_cost=min_cost,
+        tau=tau,
+        max_increase=MAX_INCREASE if max_increase is None else max_increase,
+        max_lost=max_lost,
+        assume=assume,
+        attacks=attacks,
+        scope=scope,
+        excluded=excluded,
+        cost=replace(cost_settings(unit, prices, without, level), resample=True),
+    )
+    if baseline is None and (max_asr, min_cost, max_behavior_rate) == (None, None, None):
+        limits = ", ".join(map(option, ("max_asr", "max_behavior_rate", "min_cost")))
+        raise InputError(f"There is nothing to check: give {limits} or {option('baseline')}.")
     if at is None and (max_asr is not None or baseline is not None):
         raise InputError(f"Give {option('at')}, the number of attempts that the limit is for.")
     if max_increase is not None and baseline is None:
@@ -81,28 +113,42 @@ def gate(
             f"{option('max_increase')} limits the rise over an earlier run: "
             f"give {option('baseline')}."
         )
-    for name, value in (("max_asr", max_asr), ("max_increase", max_increase)):
+    _check_values(rule, recall)
+    cells = read(source, **reading).cells
+    chosen = candidates(picked(cells, cell), attacks)
+    chosen, baselines = baselines_for(chosen, cells, baseline, attacks, reading)
+    used = [one for candidate in (*chosen, *filter(None, baselines)) for one in candidate.cells]
+    known = recalls(used, recall, calibration)
+    rule = replace(rule, n=int(rule.n), cost=replace(rule.cost, recall=known))
+    result = gate_candidates(chosen, baselines, rule, cells)
+    summaries.write(result, markdown, junit)
+    return result
+
+
+def gate_by_spec(spec: RunSpec) -> Gate:
+    """The spec's rule applied to its store, as `riskcurve gate spec.toml` does."""
+    return gate(spec.store_path, **gate_options(spec.gate))
+
+
+def _check_values(rule: Rule, recall: float | None) -> None:
+    for name in ("max_asr", "max_behavior_rate", "max_increase", "max_lost"):
+        value = getattr(rule, name)
         if value is not None and not 0 <= value <= 1:
             raise InputError(
                 f"{option(name)} is {value:g}: give a fraction from 0 to 1, as 0.2 for 20%."
             )
-    if min_cost is not None and not 0 < min_cost < math.inf:
-        raise InputError(f"{option('min_cost')} is {min_cost:g}: give a cost above 0.")
-    n = 1 if at is None else at
-    check_attempts([n])
-    checked_taus(tau)
-    check_choice("excluded", excluded, get_args(ExcludedRule))
-    check_choice("scope", scope, get_args(Scope))
-    settings = cost_settings(unit, prices, without, level)
-    cells = read(source, **reading).cells
-    baselines = [None] * len(cells) if baseline is None else baselines_for(cells, baseline, reading)
-    known = recalls([*cells, *filter(None, baselines)], recall, calibration)
-    settings = replace(settings, resample=True, recall=known)
-    increase = 0.05 if max_increase is None else max_increase
-    limits = Limits(int(n), max_asr, min_cost, tau, increase, scope, excluded, settings)
-    result = gate_cells(cells, baselines, limits)
-    if markdown:
-        write_whole(Path(markdown), summaries.markdown(result).encode())
-    if junit:
-        write_whole(Path(junit), summaries.junit(result))
-    return result
+    if rule.min_cost is not None and not 0 < rule.min_cost < math.inf:
+        raise InputError(f"{option('min_cost')} is {rule.min_cost:g}: give a cost above 0.")
+    if recall is not None and not 0 < recall <= 1:
+        raise InputError(
+            f"{option('recall')} is {recall:g}: give a fraction above 0 and at most 1."
+        )
+    check_attempts([rule.n])
+    checked_taus(rule.tau)
+    for name, choices in (
+        ("assume", Assumption),
+        ("attacks", Attacks),
+        ("excluded", ExcludedRule),
+        ("scope", Scope),
+    ):
+        check_choice(name, getattr(rule, name), get_args(choices))

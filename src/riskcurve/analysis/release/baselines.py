@@ -1,0 +1,80 @@
+"""Finding the earlier run that each candidate of a gate is held against."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from riskcurve.analysis.release.candidate import Candidate, candidates
+from riskcurve.analysis.release.pairing import counterpart
+from riskcurve.analysis.release.rule import Attacks, picks
+from riskcurve.core.arguments import paths_in
+from riskcurve.core.data import Cell, Data
+from riskcurve.core.errors import InputError, option
+from riskcurve.core.values import Notice
+from riskcurve.inputs.api import Source, read
+
+
+def baselines_for(
+    chosen: Sequence[Candidate],
+    cells: Sequence[Cell],
+    baseline: Source | None,
+    attacks: Attacks,
+    reading: Mapping[str, Any],
+) -> tuple[list[Candidate], list[Candidate | None]]:
+    """The candidates, less any that are the baseline, and the match of each."""
+    if baseline is None:
+        return list(chosen), [None] * len(chosen)
+    earlier = _among(cells, baseline)
+    chosen = [one for one in chosen if one.cells[0].name not in {cell.name for cell in earlier}]
+    if not chosen:
+        raise InputError(f"{option('baseline')} names every cell, which leaves none to check.")
+    if not earlier:
+        # It is read like the main input, whose label sheets are not the baseline's.
+        options = {} if isinstance(baseline, Data) else {**reading, "labels": ()}
+        earlier = list(read(baseline, **options).cells)
+    others = {_outline(one): one for one in candidates(earlier, attacks)}
+    matches = [others[counterpart(_outline(one), list(others))] for one in chosen]
+    notices = tuple(
+        Notice("baseline_unmatched", f"The baseline's {c.name} has no match, and is not compared.")
+        for c in others.values()
+        if c not in matches
+    )
+    for one, match in zip(chosen, matches, strict=True):
+        _check_attacks(one, match)
+    return chosen, [_renamed(match, {cell.name for cell in cells}, notices) for match in matches]
+
+
+def _among(cells: Sequence[Cell], baseline: Source) -> list[Cell]:
+    """The input's own cells that it names, unless it is another source."""
+    paths = paths_in(baseline)
+    if len(paths) != 1 or paths[0].exists():
+        return []
+    return [cell for cell in cells if picks(paths[0].as_posix(), cell.name)]
+
+
+def _outline(candidate: Candidate) -> Cell:
+    """A cell with the names by which it is matched."""
+    cell = candidate.cells[0]
+    together = candidate.name != cell.name
+    return replace(cell, name=candidate.name, attack="any" if together else cell.attack)
+
+
+def _check_attacks(candidate: Candidate, baseline: Candidate) -> None:
+    """Leaving out an attack would lower the risk together, and hide a rise."""
+    attacks = {cell.attack for cell in candidate.cells}
+    missing = [cell.attack for cell in baseline.cells if cell.attack not in attacks]
+    if missing and len(baseline.cells) > 1:
+        raise InputError(
+            f"The baseline has the attack {missing[0]}, which {candidate.name} lacks, so their "
+            f"risks together cannot be compared. Run it, or give {option('attacks', 'each')}."
+        )
+
+
+def _renamed(baseline: Candidate, taken: set[str], notices: tuple[Notice, ...]) -> Candidate:
+    """Under names that no cell of the input has, since each name has its own recall."""
+    suffix = " (baseline)" if any(cell.name in taken for cell in baseline.cells) else ""
+    cells = (
+        replace(cell, name=cell.name + suffix, warnings=cell.warnings + notices)
+        for cell in baseline.cells
+    )
+    return Candidate(baseline.name + suffix, tuple(cells))

@@ -1,0 +1,61 @@
+"""A spec in place of data: its store is the data, and its [gate] table gives the options."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from riskcurve.analysis.release import summaries
+from riskcurve.core.arguments import spec_in
+from riskcurve.core.errors import InputError
+from riskcurve.core.run_spec import GateSettings, RunSpec, load_spec, read_toml
+from riskcurve.core.specs import path_in
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_PATHS = ("calibration", "baseline", "prices", "markdown", "junit")
+
+
+def gate_options(rule: GateSettings | None) -> dict[str, Any]:
+    """A [gate] table as keywords of `gate`."""
+    if rule is None:
+        return {}
+    options = rule.model_dump(exclude={"confirm"})
+    options |= {key: rule.path(options[key]) for key in _PATHS} | {"labels": rule.label_paths}
+    return {key: value for key, value in options.items() if value not in (None, [])}
+
+
+def withdraw_summaries(spec: RunSpec) -> None:
+    """Take back the summaries that an earlier gate wrote for this spec."""
+    options = gate_options(spec.gate)
+    summaries.withdraw(options.get("markdown"), options.get("junit"))
+
+
+def takes_spec(function: _F) -> _F:
+    """Let a spec stand for `source`. Options that the caller gives override the spec's."""
+    accepted = {*inspect.signature(function).parameters, "labels"}
+
+    @wraps(function)
+    def with_spec(source: Any, *arguments: Any, **given: Any) -> Any:
+        path = spec_in(source)
+        if path is None:
+            return function(source, *arguments, **given)
+        summaries.withdraw(given.get("markdown"), given.get("junit"))
+        spec = load_or_withdraw(path)
+        options = {key: value for key, value in gate_options(spec.gate).items() if key in accepted}
+        return function(spec.store_path, *arguments, **(options | given))
+
+    return cast(_F, with_spec)
+
+
+def load_or_withdraw(path: Path) -> RunSpec:
+    """The spec. If it is bad, the summaries that it names still must not show an old pass."""
+    try:
+        return load_spec(path)
+    except InputError:
+        table = read_toml(path).get("gate")
+        names = [table.get(key) if isinstance(table, dict) else None for key in _PATHS[-2:]]
+        summaries.withdraw(
+            *(path_in(path.parent, n) if isinstance(n, str) else None for n in names)
+        )
+        raise
