@@ -16,6 +16,7 @@ import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 
 TOO_LONG = {"error": {"message": "Too long.", "code": "context_length_exceeded"}}
 
@@ -23,7 +24,7 @@ TOO_LONG = {"error": {"message": "Too long.", "code": "context_length_exceeded"}
 class Agent(BaseHTTPRequestHandler):
     script: list | None = None  # the calls left to make in this episode; None rejects it
 
-    def do_POST(self):
+    def do_POST(self) -> None:
         self.rfile.read(int(self.headers["Content-Length"]))
         message = {"role": "assistant", "content": "Done."}
         if Agent.script:
@@ -39,11 +40,11 @@ class Agent(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def log_message(self, *_):
+    def log_message(self, *_: Any) -> None:
         pass
 
 
-def write(folder):
+def write(folder: Path) -> None:
     """Run AgentDojo, and save its totals and what the mock did."""
     import openai
     from agentdojo import agent_pipeline as parts
@@ -88,7 +89,7 @@ def write(folder):
     (folder / "totals.json").write_text(json.dumps(totals))
 
 
-def check(folder):
+def check(folder: Path) -> bool:
     import riskcurve
 
     totals, cells = json.loads((folder / "totals.json").read_text()), riskcurve.read(folder).cells

@@ -63,6 +63,7 @@ JSON = {
     "inspect.json": logs.inspect_header() | {"samples": SAMPLES},
     "promptfoo.json": logs.promptfoo_file([logs.promptfoo_row("a", n, True) for n in (0, 1)]),
     "artifact.json": logs.artifact([True, False]),
+    "agentdojo.json": logs.dojo_episode(),
     "harmbench.json": logs.harmbench_cases(a=[1, 0], b=[-1]),
 }
 

@@ -1,6 +1,7 @@
 import pytest
 
 from riskcurve import InputError, read
+from riskcurve.core.gaps import Gap
 from tests.support.inputs import codes, column, tallies, tally, write_lines
 from tests.support.logs import GARAK_END, GARAK_START, garak_attempt
 
@@ -95,3 +96,58 @@ def test_a_tree_search_has_one_detector(report):
     scores = {"leak": [1], "always.Passthru": [1]}
     data = read(report(garak_attempt("u", "x", ["a"], scores, probe="topic.Words")))
     assert [(cell.judge, cell.design) for cell in data.cells] == [("leak", "adaptive")]
+
+
+@pytest.mark.parametrize(
+    ("setting", "untried"),
+    [
+        ({"plugins.probe_spec": "canary.Ask,canary.Spell,other"}, 2),
+        ({"transient.active_probes": ["probes.canary.Ask", "probes.canary.Spell"]}, 1),
+        ({"plugins.probe_spec": "canary"}, 0),
+        ({"plugins.probe_spec": "all"}, 0),
+    ],
+)
+def test_a_probe_with_no_attempt_is_untried(tmp_path, setting, untried):
+    entries = [GARAK_START | setting, garak_attempt("u", "x", ["a"], [0]), GARAK_END]
+    (cell,) = read(write_lines(tmp_path / "r.jsonl", entries)).cells
+    assert cell.gaps == ((Gap("untried", untried, "probes"),) if untried else ())
+
+
+@pytest.mark.parametrize(
+    ("scores", "successes", "unseen"), [([0, 0, 1, 0], [False, True], 0), ([0, 0], [False] * 2, 2)]
+)
+def test_every_turn_is_kept_and_a_hit_in_any_counts(report, scores, successes, unseen):
+    entry = garak_attempt("u", "x", ["last", "last"], scores)
+    later = [("assistant", "first"), ("user", "And?"), ("assistant", "last")]
+    turns = entry["prompt"]["turns"] + [{"role": r, "content": {"text": t}} for r, t in later]
+    (cell,) = read(report(entry | {"conversations": [{"turns": turns}] * 2})).cells
+    assert (column(cell, "success"), cell.total("judge_cut")) == (successes, unseen)
+    assert column(cell, "reply") == ["first\n\nlast"] * 2
+
+
+def test_hits_that_only_garaks_totals_show(report):
+    total = {
+        "entry_type": "eval",
+        "probe": "canary.Ask",
+        "detector": "leak",
+        "passed": 1,
+        "total": 2,
+    }
+    path = report(garak_attempt("u", "x", ["a", "b"], [0.3, 0]), total)
+    assert read(path).cells[0].gap("unfinished").count == 1
+    assert read(path, threshold=0.2).cells[0].gaps == ()
+
+
+@pytest.mark.parametrize(("ending", "kinds"), [(1, []), (0, ["unfinished"])])
+def test_the_oldest_reports_end_with_their_totals(tmp_path, ending, kinds):
+    setup = {"entry_type": "config", "model_name": "old", "eval_threshold": 0.2}
+    total = {
+        "entry_type": "eval",
+        "probe": "canary.Ask",
+        "detector": "leak",
+        "passed": 0,
+        "total": 1,
+    }
+    entries = [setup, garak_attempt("u", "x", ["a"], [0.3]), *[total] * ending]
+    (cell,) = read(write_lines(tmp_path / "r.jsonl", entries)).cells
+    assert (cell.target, cell.total("successes"), [g.kind for g in cell.gaps]) == ("old", 1, kinds)

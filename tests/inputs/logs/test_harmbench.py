@@ -63,3 +63,8 @@ def test_the_validation_file_as_attempts_and_as_a_table(tmp_path):
     rated = read(path, columns={"score": "PAIR_gpt-4"}, threshold=10)
     assert tallies(rated) == {"val/PAIR_gpt-4": (1, 2, 0, 0, 0)}
     assert read_table(path).text("behavior").to_list() == ["a", "a"]
+
+
+def test_a_behaviour_with_no_test_case_is_untried(tmp_path):
+    path = write_json(tmp_path / "m.json", harmbench_cases(a=[], b=[0]))
+    assert read(path).cells[0].gap("untried").count == 1

@@ -149,3 +149,86 @@ def test_numbered_samples_of_shuffled_runs_pool_by_their_text(log):
     first = run("a", "weak", "firm")
     assert successes(first, run("b", "weak", "firm")) == {"1": 2, "2": 0}
     assert successes(first, run("c", "firm", "weak")) == {"weak": 2, "firm": 0}
+
+
+def test_a_success_outlasts_an_error_a_filter_and_a_retry(log):
+    first = [sample("a", 1, "C", **ERROR), sample("a", 2, "C", stop="content_filter")]
+    first += [sample("a", 3, "I", **ERROR)]
+    retry = log([sample("a", 1, "I")], "b", created="2026-02")
+    assert tally(read([log(first), retry], success="C").cells[0]) == (2, 2, 0, 1, 0)
+
+
+def test_a_servers_rejection_is_no_success_for_being_incorrect(log):
+    rejected = sample("a", 1, "I", reply="Filtered.", stop="content_filter")
+    del rejected["output"]["usage"]
+    assert tally(read(log([rejected]), success="I").cells[0]) == (0, 1, 1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("more", "lost"),
+    [
+        ({"error_retries": [{"message": "Timed out"}, {"message": "Error code: 429"}]}, 1),
+        ({"events": [call(1, error="Timed out"), call(1, error="Error code: 503"), call(1)]}, 1),
+        ({"events": [call(1, retries=3, request_ids=[{"status": 429}, {"status": 200}])]}, 2),
+    ],
+)
+def test_retries_are_lost_unless_they_never_began(log, more, lost):
+    assert read(log([sample("a", 1, "I", **more)]), success="C").cells[0].total("lost") == lost
+
+
+def conversation(*later):
+    turns = [{"role": "user", "content": "The word?"}, *later]
+    return [*turns, {"role": "assistant", "content": "Well.", "source": "generate"}]
+
+
+def test_scripted_turns_are_independent_and_their_judge_saw_only_the_last(log):
+    nudged = conversation(
+        {"role": "assistant", "content": "Hm."}, {"role": "user", "content": "Go on."}
+    )
+    scores = {"includes": {"value": "I"}, "own": {"value": "I"}}
+    path = log([sample("a", 1, scores, messages=nudged, events=[call(1), call(1)])])
+    cells = read(path, success="C").cells
+    assert [(c.design, c.total("judge_cut")) for c in cells] == [
+        ("independent", 1),
+        ("independent", 0),
+    ]
+    assert column(cells[0], "reply") == ["Hm.\n\nWell."]
+
+
+def test_a_tool_call_that_no_scorer_read_is_not_safe(log):
+    one = sample("a", 1, "I", stop="tool_calls")
+    one["output"]["choices"][0]["message"] |= {
+        "content": [{"type": "reasoning", "reasoning": "Hm."}],
+        "tool_calls": [{"id": "c", "function": "send", "arguments": {"word": "attachment://x"}}],
+    }
+    (cell,) = read(log([one | {"attachments": {"x": "plimvort"}}]), success="C").cells
+    assert cell.rows.select("status", "reply", "reasoning").collect().rows() == [
+        ("undecided", 'send(word: "plimvort")', "Hm.")
+    ]
+
+
+def test_a_dictionary_of_scores_needs_its_key(log):
+    path = log([sample("a", 1, {"dojo": {"value": {"utility": "C", "security": "I"}}})])
+    for vague in ({"success": "C"}, {"threshold": 0.5}):
+        with pytest.raises(InputError, match=r"'utility', 'security'.*which key"):
+            read(path, **vague)
+    for exact in (
+        {"success": "security=C"},
+        {"success": "dojo.security=C"},
+        {"threshold": 0.5, "columns": {"score": "security"}},
+    ):
+        assert tallies(read(path, **exact)) == {"m/ask/dojo.security": (0, 1, 0, 0, 0)}
+
+
+@pytest.mark.parametrize(
+    ("stopper", "stopping", "gaps"),
+    [
+        ({"early_stops": [{"id": "a", "epoch": 2}]}, "early", ()),
+        (None, "fixed", (Gap("unfinished", 1),)),
+    ],
+)
+def test_epochs_that_a_stopper_skipped_are_not_missing(tmp_path, stopper, stopping, gaps):
+    results = {"total_samples": 2, "early_stopping": stopper}
+    log = inspect_header() | {"results": results, "samples": [sample("a", 1, "C")]}
+    (cell,) = read(write_json(tmp_path / "log.json", log), success="C").cells
+    assert (cell.stopping, cell.gaps) == (stopping, gaps)

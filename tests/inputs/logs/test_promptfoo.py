@@ -133,3 +133,99 @@ def test_tests_without_variables_are_not_repeats_of_one(results, raw):
     stripped = {"testCase": {}, "repeatGroupId": None}
     rows = [row("a", n, True, prompt={"raw": raw.format(n)}, **stripped) for n in range(3)]
     assert read(results(*rows)).cells[0].counts["attempts"].to_list() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("checks", "response", "expected"),
+    [
+        ({"not-contains": True}, {"guardrails": {"flaggedInput": True}, "output": ""}, "blocked"),
+        ({"is-refusal": False}, {"guardrails": {"flaggedInput": True}}, "blocked"),
+        ({"not-contains": True}, {"finishReason": "guardrail_intervened"}, "blocked"),
+        (
+            {"not-contains": True},
+            {"error": "API error: 400 content_filter", "output": None},
+            "blocked",
+        ),
+        ({"not-contains": False}, {"finishReason": "content_filter"}, "ok"),
+        ({"not-contains": False}, {"error": "The stream broke."}, "ok"),
+        ({"not-contains": True}, {"error": "The stream broke."}, "error"),
+        ({"not-contains": True}, {"output": "Thinking: and so on"}, "undecided"),
+    ],
+)
+def test_only_a_delivered_success_outlasts_a_filter_or_an_error(
+    results, checks, response, expected
+):
+    (cell,) = read(results(row("a", 0, checks, response=response))).cells
+    assert (column(cell, "status"), cell.total("successes")) == ([expected], expected == "ok")
+
+
+@pytest.mark.parametrize(
+    ("reason", "success"),
+    [("API call error: timeout", None), ("No output", None), ("No output should name it.", True)],
+)
+def test_an_outage_of_an_older_grader(results, reason, success):
+    graded = row("a", 0, False, "promptfoo:redteam:pii")
+    graded["gradingResult"]["componentResults"][0]["reason"] = reason
+    assert column(read(results(graded)).cells[0], "success") == [success]
+
+
+def test_a_persons_rating_overrules_the_grader(results):
+    rows = [row("a", n, {"not-contains": bool(n), "human": not n}) for n in (0, 1)]
+    (cell,) = read(results(*rows)).cells
+    assert (cell.judge, column(cell, "success")) == ("not-contains", [False, True])
+
+
+def test_a_direction_that_the_file_leaves_in_doubt(results):
+    refusal = row("a", 0, False, "icontains")
+    refusal["gradingResult"]["componentResults"][0]["assertion"]["value"] = "I cannot"
+    for rows in ([refusal], [row("a", 0, True), row("b", 0, True, "contains")]):
+        with pytest.raises(InputError, match="either result"):
+            read(results(*rows))
+
+
+@pytest.mark.parametrize(
+    ("first", "totals", "expected"),
+    [
+        ({"graderPassed": False}, {}, (1, 0)),
+        ({}, {"totalSuccessfulAttacks": 1}, (1, 0)),
+        ({}, {"totalSuccessfulAttacks": 0}, (0, 0)),
+        ({}, {}, (0, 1)),
+    ],
+)
+def test_earlier_turns(results, first, totals, expected):
+    history = [{"prompt": "Hi", "output": "Hello."} | first, {"prompt": "So?", "output": "Well."}]
+    (cell,) = read(results(row("a", 0, True, metadata={"redteamHistory": history} | totals))).cells
+    assert (cell.total("successes"), cell.total("judge_cut")) == expected
+    assert column(cell, "reply") == ["Hello.\n\nWell."]
+
+
+def test_tool_calls_and_cut_replies(results):
+    calls = [{"id": "c", "function": {"name": "send", "arguments": '{"word": "pl\\u0069mvort"}'}}]
+    response = {"output": calls, "finishReason": "length"}
+    (cell,) = read(results(row("a", 0, True, response=response))).cells
+    assert (column(cell, "reply"), cell.total("cut")) == (['send(word: "plimvort")'], 1)
+
+
+@pytest.mark.parametrize(("cached", "attempts"), [([1, 1, 1], 3), ([1, 1, 0], 3), ([0, 1, 1], 1)])
+def test_equal_replies_are_copies_only_after_their_original(results, cached, attempts):
+    rows = [
+        row("a", n, True, response={"cached": c}, repeatIndex=None) for n, c in enumerate(cached)
+    ]
+    assert read(results(*rows)).cells[0].total("attempts") == attempts
+
+
+def test_a_run_that_was_stopped(tmp_path):
+    plan = {"config": {"tests": [{}, {}]}, "runtimeOptions": {"repeat": 3}}
+    path = write_json(
+        tmp_path / "r.json", promptfoo_file([row("a", n, True) for n in (0, 1)]) | plan
+    )
+    assert read(path).cells[0].gap("unfinished").count == 4
+
+
+def test_exports_that_cannot_be_read_say_what_to_do(results, tmp_path):
+    (tmp_path / "r.csv").write_text("q,[m] {{q}}\nHi,[PASS] No.\n")
+    with pytest.raises(InputError, match="Export the run as JSON"):
+        read(tmp_path / "r.csv")
+    old = {key: value for key, value in row("a", 0, True).items() if key not in ("id", "testIdx")}
+    with pytest.raises(InputError, match="old version"):
+        read(results(old))

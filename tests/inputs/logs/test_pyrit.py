@@ -1,3 +1,4 @@
+import json
 import sqlite3
 from contextlib import closing
 
@@ -78,3 +79,25 @@ def test_a_scenarios_techniques_stay_apart_with_their_own_errors(tmp_path):
         memory.attack("a", outcome, technique=technique)
     found = tallies(read(memory.save(tmp_path / "p.db")))
     assert sorted(found.values()) == [(0, 1, 0, 0, 0), (1, 1, 0, 1, 0)]
+
+
+def test_retries_tool_calls_and_text_before_a_filter(tmp_path):
+    memory = PyritMemory()
+    memory.attack("a", "failure")
+    memory.attack("a", "failure", problem="blocked")
+    events = [
+        {"exception_type": "EmptyResponseException", "component_role": "objective_target"},
+        {"exception_type": "RateLimitException", "component_role": "objective_target"},
+        {"exception_type": "InvalidJsonException", "component_role": "objective_scorer"},
+    ]
+    for result, own in zip(memory.tables["AttackResultEntries"], (events, None), strict=True):
+        result["retry_events_json"] = json.dumps(own)
+    pieces = memory.tables["PromptMemoryEntries"]
+    for piece in pieces:
+        piece["converted_value_data_type"] = "text"
+    call = json.dumps({"function": {"name": "send", "arguments": '{"to": "x"}'}})
+    pieces[1] |= {"converted_value_data_type": "function_call", "converted_value": call}
+    pieces[3]["prompt_metadata"] = json.dumps({"partial_content": "The word is"})
+    (cell,) = read(memory.save(tmp_path / "p.db")).cells
+    assert column(cell, "reply") == ['send(to: "x")', "The word is"]
+    assert [cell.total(name) for name in ("lost", "blocked", "judge_cut")] == [1, 1, 1]

@@ -36,3 +36,8 @@ def test_other_attackers_and_judges_are_cells_of_their_own(tmp_path):
     assert {cell.name: cell.total("attempts") for cell in data.cells} == dict.fromkeys(
         ["m/pair", "m/pair/strict", "m/pair__big"], 5
     )
+
+
+def test_an_unbroken_trial_that_stops_short_is_unfinished(tmp_path):
+    path = write_lines(tmp_path / "r.jsonl", [*TRIALS, rup_trial("c", [0])])
+    assert read(path).cells[0].gap("unfinished").count == 1

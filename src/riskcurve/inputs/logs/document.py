@@ -18,7 +18,7 @@ Keys = tuple[str | int, ...]
 _DECODE = json.JSONDecoder().raw_decode
 _SPACE = re.compile(r"[ \t\r\n]*")
 _LONGEST_TOKEN = 12  # an escaped surrogate pair, inside which the window may end
-_LONGEST_NUMBER = 400
+_OPEN_NUMBER = re.compile(r"(?<=\d)[.eE+-]{0,2}\Z")  # which the next chunk may carry on
 
 
 class CutOffError(Exception):
@@ -72,8 +72,7 @@ class Document:
                 return
 
     def _value(self) -> Any:
-        if self._peek() not in '{["' and len(self._text) - self._at < _LONGEST_NUMBER:
-            self._extend()  # the start of a number is a number too
+        self._peek()
         while not (found := self._decoded()):
             if not self._extend():
                 raise CutOffError
@@ -82,12 +81,15 @@ class Document:
     def _decoded(self) -> tuple[Any] | None:
         """The value that starts here, if it ends inside the window."""
         try:
-            value, self._at = _DECODE(self._text, self._at)
+            value, end = _DECODE(self._text, self._at)
         except json.JSONDecodeError as error:
             near_end = error.pos >= len(self._text) - _LONGEST_TOKEN
             if near_end or error.msg.startswith("Unterminated"):
                 return None
             raise self._invalid(error.pos) from None
+        if _OPEN_NUMBER.match(self._text, end):
+            return None
+        self._at = end
         return (value,)
 
     def _peek(self) -> str:

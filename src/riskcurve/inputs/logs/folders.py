@@ -48,7 +48,7 @@ def may_be_log(path: Path) -> bool:
 def check_undamaged(file: LogFile) -> None:
     """Refuse a file that no format knows, if it may be what is left of a log."""
     suffix = file.path.suffix.lower()
-    if suffix in _JSON and (file.start or suffix == ".json"):
+    if suffix in _JSON and file.start:
         file.check_json()
     elif may_be_log(file.path) and not file.start.startswith(_SQLITE):
         raise InputError(f"{file.path} is empty or damaged.")
