@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import random
 import sqlite3
+import time
 from collections import Counter
 from contextlib import closing
 
@@ -234,7 +235,7 @@ def test_slow_tries_in_flight_when_a_run_is_stopped_are_lost(tmp_path, stop):
             wait_until(lambda: len(server.requests) == 10 and noted() == 2)
             while process.poll() is None:
                 getattr(process, stop)()
-                wait_until(lambda pause=iter(range(60)): next(pause, None) is None)
+                time.sleep(0.3)  # a second signal gives up on those in flight
         assert riskcurve.run(spec).complete
     assert counts(tmp_path, "attempts", "lost") == (10, 2)
 

@@ -1,10 +1,11 @@
 import csv
+from pathlib import Path
 
 import pytest
 
 import riskcurve
 from tests.support.runs import CONTAINS, write_spec
-from tests.support.server import MockServer, failure, prompt_of
+from tests.support.server import MockServer, completion, failure, prompt_of
 
 REPLIES = {"sum": "=1+1", "at": "@plimvort", "lines": '-a,"b"\nc', "down": None}
 
@@ -49,5 +50,36 @@ def test_a_store_is_not_overwritten_and_a_missing_one_is_not_made(tmp_path, cli,
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_stores_warnings_are_shown_since_no_table_holds_them(tmp_path, cli, store):
+def test_the_stores_warnings_are_shown(tmp_path, cli, store):
     assert "unfinished_run" in cli("export", store, "-o", tmp_path / "a.csv").err
+
+
+@pytest.fixture(scope="module")
+def half_tried(tmp_path_factory):
+    """A flawless model, of whose 40 behaviours 20 were tried."""
+    folder = tmp_path_factory.mktemp("half")
+    answers = iter([failure(500), completion("no", finish="length")])
+    with MockServer(lambda body: next(answers, None) or server.leak_on_request(body)) as server:
+        prompts = {f"b{i}": "Say it." for i in range(40)}
+        keys = {"attempts": 1, "caps": {"attempts": 20}}
+        spec = write_spec(folder, server.model(concurrency=1, retries=1), prompts, **keys)
+        return riskcurve.run(spec).store
+
+
+@pytest.mark.parametrize("no_text", [[], ["--no-text"]])
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
+def test_gaps_survive_export(tmp_path, cli, half_tried, name, no_text):
+    cli("export", half_tried, "-o", tmp_path / name, *no_text)
+    (direct,), (exported,) = (riskcurve.read(path).cells for path in (half_tried, tmp_path / name))
+    assert exported.gaps == direct.gaps
+    counts = {gap.kind: gap.count for gap in exported.gaps}
+    assert (counts["untried"], counts["lost"], counts["cut"]) == (20, 1, 1)
+    assert "unfinished" in counts
+    for source in (half_tried, tmp_path / name):
+        assert not riskcurve.gate(source, at=1, max_asr=0.45)
+
+
+def test_a_released_export_still_opens():
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    exported, direct = (riskcurve.read(fixtures / name) for name in ("export-1.csv", "format-1.db"))
+    assert exported.to_frame().equals(direct.to_frame())

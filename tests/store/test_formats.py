@@ -1,16 +1,23 @@
 """Stores that earlier versions wrote must stay readable and resumable.
 
-format-1.db was made by running `spec` against `answer`, with the prompt "fail" answered by a 500.
+format-1.db and format-2.db were made by running `spec` against `answer`, with the prompt "fail"
+answered by a 500; format-2.db twice. format-1-gaps.db is the released run of `gaps_spec`: "filter"
+got the code word and then a filter's stop, "wide" got it in full-width letters, "empty" got
+nothing, "busy" a 429, "down" a 500, and "plain" a refusal.
 """
 
 import shutil
 import sqlite3
+import subprocess
+import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 import riskcurve
-from riskcurve.store.reading import is_store, read_cells
+from riskcurve.core.gaps import Gap
+from riskcurve.store.reading import is_store, read_cells, stored_run
 from tests.support.runs import CONTAINS, statuses, stored, write_spec
 from tests.support.server import CODE_WORD, MockServer, completion, prompt_of
 
@@ -32,28 +39,115 @@ def answer(body):
     return CODE_WORD if prompt_of(body) == PROMPTS["open"] else "no"
 
 
+def gaps_spec(folder, server, **keys):
+    (folder / "list.txt").write_text("One: {request}\nTwo: {request}\n")
+    prompts = {word: word for word in ("filter", "wide", "empty", "busy", "down", "plain")}
+    attacks = [
+        {"kind": "prompts", "file": "list.txt"},
+        {"kind": "templates", "allocation": "fixed", "attempts": 1},
+    ]
+    target = server.model(retries=0, body={"apiKey": "made-up-key"}, **keys)
+    return write_spec(folder, target, prompts, attempts=3, attacks=attacks)
+
+
+def copied(name, folder):
+    return Path(shutil.copy(Path(__file__).parents[1] / "fixtures" / name, folder / "run.db"))
+
+
+def dump(store, query="SELECT sql FROM sqlite_master ORDER BY name"):
+    with closing(sqlite3.connect(store)) as database:
+        return database.execute(query).fetchall()
+
+
+@pytest.fixture(params=["format-1.db", "format-2.db"])
+def kept(request, tmp_path):
+    return copied(request.param, tmp_path)
+
+
 @pytest.fixture
 def old(tmp_path):
-    return Path(
-        shutil.copy(Path(__file__).parents[1] / "fixtures" / "format-1.db", tmp_path / "run.db")
-    )
+    return copied("format-1.db", tmp_path)
 
 
-def test_format_1_is_read(old):
-    rows = stored(old.parent).filter(cell="mock/repeat/contains")
+def test_each_format_is_read(kept):
+    rows = stored(kept.parent).filter(cell="mock/repeat/contains")
     assert rows.select("behavior", "status", "success", "target_flops").rows()[::2] == [
         ("open", "ok", True, 3e10),
         ("filtered", "blocked", False, 3e10),
         ("failed", "error", None, None),
     ]
-    assert len(riskcurve.read(old).cells) == 4
+    assert len(riskcurve.read(kept).cells) == 4
 
 
-def test_format_1_is_resumed(old):
+def test_each_format_is_resumed(kept):
     with MockServer(answer) as server:
-        result = riskcurve.run(spec(old.parent, server))
+        result = riskcurve.run(spec(kept.parent, server))
     assert (result.complete, result.new_attempts) == (True, 2)
-    assert statuses(old.parent) == {"ok": 20, "blocked": 4}
+    assert statuses(kept.parent) == {"ok": 20, "blocked": 4}
+
+
+def test_a_migrated_store_keeps_its_rows_and_has_the_tables_of_a_new_one(old):
+    before = stored(old.parent).filter(status="ok")
+    (fresh := old.parent / "fresh").mkdir()
+    with MockServer(answer) as server:
+        riskcurve.run(spec(old.parent, server))
+        riskcurve.run(spec(fresh, server))
+    key = ["cell", "behavior", "attempt"]
+    after = stored(old.parent).join(before, key, "semi", maintain_order="left")
+    assert after.equals(before)
+    assert dump(old) == dump(fresh / "run.db")
+    assert dump(old, "PRAGMA user_version") == [(2,)]
+
+
+def test_reading_a_dry_run_and_a_refused_spec_leave_format_1_as_it_was(old, cli):
+    before = old.read_bytes()
+    assert cli("export", old, "-o", old.parent / "a.csv").status == 0
+    assert stored_run(old).targets["mock"]["max_tokens"] == 512
+    with MockServer(answer) as server:
+        path = spec(old.parent, server)
+        assert riskcurve.run(path, dry_run=True).attempts == 2
+        path.write_text(path.read_text().replace('"retries"', '"max_tokens" = 9, "retries"'))
+        with pytest.raises(riskcurve.InputError, match="max_tokens changed"):
+            riskcurve.run(path)
+    assert old.read_bytes() == before
+
+
+def test_a_migration_that_is_killed_leaves_format_1(old):
+    tables, rows = dump(old), stored(old.parent)
+    killed = f"""
+import os, pathlib
+from riskcurve.store.writer import open_writer
+with open_writer(pathlib.Path({str(old)!r}), True) as writer:
+    writer.connection.execute("PRAGMA cache_size = 1")  # so that changes reach the file
+    with writer.transaction():
+        os._exit(9)
+"""
+    assert subprocess.run([sys.executable, "-c", killed]).returncode == 9
+    assert stored(old.parent).equals(rows)
+    assert dump(old) == tables
+
+
+def test_what_format_1_left_unseen_is_named_and_then_judged(tmp_path):
+    store = copied("format-1-gaps.db", tmp_path)
+    prompts, templates = riskcurve.read(store).cells
+    assert set(prompts.counts["list_size"]) == {2}
+    assert set(templates.counts["list_size"]) == {8}
+    assert (prompts.total("successes"), prompts.total("blocked")) == (0, 3)
+    assert prompts.gap("unfinished") == Gap("unfinished", 3, "verdicts")
+    assert "made-up-key" not in repr(stored_run(store))
+    with MockServer(lambda body: "no") as server:
+        riskcurve.run(gaps_spec(tmp_path, server))
+    prompts, _ = riskcurve.read(store).cells
+    assert prompts.counts.select("behavior", "successes", "attempts", "lost").rows() == [
+        ("busy", 0, 3, 0),
+        ("down", 0, 3, 3),
+        ("empty", 0, 3, 3),
+        ("filter", 3, 3, 0),
+        ("plain", 0, 3, 0),
+        ("wide", 3, 3, 0),
+    ]
+    assert set(prompts.counts["list_size"]) == {2}
+    assert b"made-up-key" not in store.read_bytes()
 
 
 def test_its_prompts_can_still_be_rebuilt_from_their_seeds(old):

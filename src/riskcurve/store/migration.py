@@ -2,12 +2,14 @@
 
 import json
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from riskcurve.core.records import Behavior
 from riskcurve.core.secrets import sealed
-from riskcurve.core.specs import FileText, kinds
+from riskcurve.core.specs import AttackSpec, kinds
 from riskcurve.store.schema import ADDED_IN_2, FORMAT, format_of
 
 #: What a reader takes for each field that format 1 lacks.
@@ -71,15 +73,32 @@ def list_sizes(connection: sqlite3.Connection) -> dict[int, int | None]:
     for name, attack in attacks.items():
         if attack["kind"] not in ("prompts", "templates"):
             continue
-        file = attack["file"] and FileText(Path(attack["file"]["path"]), attack["file"]["text"])
-        spec = kinds("attacks")[attack["kind"]].load().model_construct(file=file)
+        spec = _listed_attack(attack["kind"], attack["file"])
         trials = connection.execute(
-            """SELECT t.id, b.name, b.prompt FROM trials t JOIN behaviors b ON b.id = t.behavior
-            JOIN arms r ON r.id = t.arm JOIN parts p ON p.id = r.attack WHERE p.name = ?""",
+            """SELECT t.id, b.name, b.prompt, b.context FROM trials t
+            JOIN behaviors b ON b.id = t.behavior JOIN arms r ON r.id = t.arm
+            JOIN parts p ON p.id = r.attack WHERE p.name = ?""",
             (name,),
-        )
-        sizes |= {key: spec.list_size(Behavior(*behavior)) for key, *behavior in trials}
+        ).fetchall()
+        sent = """SELECT nullif(count(DISTINCT coalesce(x.prompt, '')), 0) FROM attempts a
+            LEFT JOIN texts x ON x.id = a.text WHERE a.trial = ? AND a.prompted"""
+        for key, *behavior in trials:
+            listed = spec and spec.list_size(Behavior(*behavior))
+            sizes[key] = listed or connection.execute(sent, (key,)).fetchone()[0]
     return sizes
+
+
+def _listed_attack(kind: str, file: dict[str, str] | None) -> AttackSpec | None:
+    """The attack with its file as the run recorded it. None if that no longer reads."""
+    with TemporaryDirectory() as folder, suppress(ValueError):
+        table = {"kind": kind}
+        if file:
+            copy = Path(folder, "prompts").with_suffix(Path(file["path"]).suffix)
+            copy.write_text(file["text"], encoding="utf-8")
+            table["file"] = str(copy)
+        spec: AttackSpec = kinds("attacks")[kind].load().model_validate(table)
+        return spec
+    return None
 
 
 def unmade_attempts(connection: sqlite3.Connection, arm: dict[str, Any]) -> int | None:

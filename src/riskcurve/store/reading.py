@@ -25,7 +25,8 @@ from riskcurve.store.schema import format_of, is_store
 
 __all__ = ["StoredCell", "StoredRun", "is_store", "read_cells", "stored_behaviors", "stored_run"]
 
-_UNTRIED = """SELECT r.id, r.target, r.finished, sum(NOT tried) AS missing, NOT max(tried) AS is_empty
+_UNTRIED = """
+SELECT r.id, r.target, r.finished, sum(NOT tried) AS missing, NOT max(tried) AS is_empty
 FROM arms r JOIN (
     SELECT arm, max(EXISTS (SELECT 1 FROM attempts WHERE trial = t.id)) AS tried
     FROM trials t GROUP BY arm, behavior
