@@ -10,7 +10,7 @@ def assert_covers(hits):
     """Fails if 95% coverage is implausible in any column. One row is one simulated data set.
 
     It also fails if there are too few rows to catch a true coverage of 85% nine times in ten,
-    which takes about 130.
+    which takes 150.
     """
     hits = np.asarray(hits, dtype=bool).reshape(len(hits), -1)
     runs = len(hits)
