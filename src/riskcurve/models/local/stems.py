@@ -57,7 +57,7 @@ class Stems:
 
     def assign(self, owners: Sequence[int]) -> None:
         """Say which prompt each row continues."""
-        rows = defaultdict(list)
+        rows: dict[int, list[int]] = defaultdict(list)
         ranks = []
         for row, owner in enumerate(owners):
             ranks.append(len(rows[owner]))
