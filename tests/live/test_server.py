@@ -50,7 +50,7 @@ TEMPLATE = (
     "{% for call in turn.tool_calls or [] %}"
     '<tool_call>{"name": "{{ call.function.name }}", '
     '"arguments": {{ call.function.arguments | tojson }}}</tool_call>'
-    "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+    "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}<|im_start|>assistant{{ '\n' }}"
 )
 PARSER = {
     "defaults": {"role": "assistant"},
@@ -99,4 +99,4 @@ def test_a_tool_loop(tmp_path, spec_for):
         task, call, result, *rest = Transcript.from_json(text).entries
         assert (task.text, call.tool_calls[0].name) == (AGENT["task"], "read_document")
         assert prompt in result.text and prompt not in result.masked
-        assert rest[-1].role == "assistant"
+        assert rest[0].role == "assistant"

@@ -44,12 +44,10 @@ def broken(start, content_type="application/json"):
     """An answer whose connection breaks after this text."""
 
     async def send(request):
-        response = web.StreamResponse(headers={"Content-Type": content_type})
-        await response.prepare(request)
-        await response.write(start.encode())
-        await asyncio.sleep(0.01)
+        head = f"HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\nContent-Length: 99999\r\n\r\n"
+        request.transport.write((head + start).encode())
         request.transport.close()
-        return response
+        return web.Response()
 
     return send
 

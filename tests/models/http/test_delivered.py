@@ -135,6 +135,12 @@ def test_a_try_is_lost_if_the_server_may_have_begun_it(status, lost):
     assert (raised.value.lost, raised.value.begun) == (1, lost)
 
 
+def test_a_refusal_of_the_models_own_output_comes_after_it_began():
+    with pytest.raises(AttemptError) as raised:
+        reply_to(failure(400, "json parser could not parse region as JSON"))
+    assert raised.value.begun
+
+
 def test_a_time_out_is_lost():
     assert reply_to(asyncio.Event().wait(), "No.", timeout=0.5).lost == 1
 

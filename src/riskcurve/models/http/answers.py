@@ -11,6 +11,8 @@ from riskcurve.core.protocols import AttemptError
 
 MOST_BYTES = 16 * 2**20
 MOST_LEVELS = 100
+#: Not strict, since some servers leave a reply's control codes unescaped.
+_DECODER = json.JSONDecoder(strict=False)
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _SHOWN_LEVELS = 4
 _SHOWN_KEYS = 12
@@ -49,7 +51,7 @@ class Event(NamedTuple):
 def read_json(text: str) -> tuple[Any, bool]:
     """The value, and whether it is whole. Of cut JSON it is the start; of other text, None."""
     try:
-        value, whole = json.loads(text, strict=False), True
+        value, whole = _DECODER.decode(text), True
     except RecursionError:
         raise _too_deep() from None
     except ValueError:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -92,6 +93,7 @@ class BlockRule(Settings):
         return not text or (text in said.casefold() and text not in sent.casefold())
 
 
+@lru_cache(maxsize=64)
 def is_filter_stop(reason: str) -> bool:
     """Whether a finish reason says that a filter ended the reply."""
     return bool(_FINISH_REASON.match(reason))

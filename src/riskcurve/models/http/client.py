@@ -188,10 +188,12 @@ class Endpoint:
             if response is None:
                 raise failure from None
             fault = str(failure)
+            # aiohttp raises in place of handing over what arrived together with the break.
+            body += b"".join(getattr(response.content, "_buffer", ()))
         too_long = len(body) > MOST_BYTES
         answer = Answer(
             response.status,
-            (body[:_KEPT_BYTES] if too_long else body).decode("utf-8-sig", errors="replace"),
+            (body[:_KEPT_BYTES] if too_long else body).decode(errors="replace").lstrip("\ufeff"),
             time.perf_counter() - started,
             response.headers.get("Content-Type", "").partition(";")[0].strip().lower(),
             fault,

@@ -34,6 +34,8 @@ _OPAQUE = re.compile(r"(?<=/)(?=[^/]*\d)[^/]*[A-Za-z0-9]{12}[^/]*|(?<=/)sk-[^/]+
 #: Shorter keys are placeholders such as "EMPTY", which a reply may hold by chance.
 _SHORTEST_REAL_KEY = 12
 _BAD_INPUT_STATUSES = (400, 413, 414, 422)
+#: The model did answer, and the server could not read it: `transformers serve`, and Groq.
+_BAD_OUTPUT = re.compile(r"could not parse region|failed_generation")
 #: So many answers of the wrong shape, before any of the right one, mean a wrong spec.
 _MOST_STRANGE_ANSWERS = 5
 
@@ -280,7 +282,7 @@ class RemoteModel(Model):
 def refused(error: StatusError, tries: Tries) -> AttemptError:
     """The attempt's error for a request that the server will not take."""
     kind = RejectedError if error.status in _BAD_INPUT_STATUSES else AttemptError
-    return tries.error(str(error), begun=False, kind=kind)
+    return tries.error(str(error), begun=bool(_BAD_OUTPUT.search(error.detail)), kind=kind)
 
 
 def salvaged(error: AttemptError, tries: Tries) -> Reply:

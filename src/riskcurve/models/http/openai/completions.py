@@ -77,6 +77,14 @@ def _finish(choice: dict[str, Any]) -> Finish:
 
 
 def _entry(message: dict[str, Any]) -> Entry:
+    content = message.get("content")
+    if (
+        content
+        and isinstance(content, str)
+        and sum(map(bool, message.values())) == 2
+        and message.get("role")
+    ):
+        return Entry("assistant", storable(content))  # the usual case, which is worth a short cut
     # LiteLLM moves the fields that it does not know.
     if moved := _table(message.get("provider_specific_fields")):
         message = moved | {key: value for key, value in message.items() if value}
