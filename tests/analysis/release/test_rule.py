@@ -166,7 +166,7 @@ def test_one_behaviour_can_be_limited():
 @pytest.mark.parametrize("assume", ["nothing", "families"])
 def test_lost_tries_are_named_and_too_many_stop_a_pass(assume):
     table = attempts(["0" * 100] * 40)
-    few, many = (table.with_columns(lost=(pl.col("attempt") <= n).cast(int)) for n in (1, 5))
+    few, many = (table.with_columns(lost=(pl.col("attempt") > 100 - n).cast(int)) for n in (1, 5))
     result = gate(few, assume=assume)
     assert (result.passed, "40 lost tries" in result.headline) == (True, True)
     assert "would be 99.0%" in result.headline

@@ -54,7 +54,7 @@ def to_bound(candidate: Candidate, depths: Depths, question: Question) -> Advice
 
 
 def _too_few(behaviors: int, question: Question) -> str:
-    if behaviors * question.limit > 8 * question.recall:
+    if behaviors * question.limit > 8 and not question.population:
         return ""  # plainly enough, which saves the search
     fewest = fewest_behaviors(question)
     if fewest is None or fewest <= behaviors:
