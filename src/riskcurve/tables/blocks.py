@@ -12,7 +12,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.tables import limits
 from riskcurve.tables.text import BOM, decoding
 
-BLOCK = 4 << 20
+BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)

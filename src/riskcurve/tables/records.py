@@ -33,6 +33,7 @@ _STRING = rf'"(?:[^"\\\n]|\\[^u\n]|\\u(?:[0-9a-ce-fA-CE-F]|[dD][0-7]|{_PAIR}))*"
 _NESTED = _STRING
 for _ in range(5):
     _NESTED = rf"{_STRING}|[\[{{](?:[-+.,:0-9a-zE \t]|{_NESTED})*[\]}}]"
+_SCALAR = "-?[0-9][-+.0-9eE]*|true|false|null"
 _SPACE = r"[ \t\r]*"
 _LISTED_KEYS = 200  # with more, matching a line is slower than parsing it
 
@@ -74,22 +75,23 @@ class _Lines:
         first = 1
         try:
             for index, block in enumerate(file.blocks()):
-                first += self._survey(index, _split(block), first)
+                if self._broken or not _is_plain(block, self.keys):
+                    self._survey(index, _split(block), first)
+                first += block.count("\n") or block.count("\r")
         except CutCharacterError:
             self.is_cut = True
         self.is_cut |= self._broken is not None
 
-    def _survey(self, index: int, lines: pl.Series, first: int) -> int:
+    def _survey(self, index: int, lines: pl.Series, first: int) -> None:
         filled = (lines.str.strip_chars() != "").arg_true()
         if self._broken and len(filled):
             raise self._broken
         if not self.keys:
             self._learn(lines, filled.head(1), first, filled)
-        odd = (~lines.str.contains(_plain_line(self.keys))).arg_true()
+        odd = (~lines.str.contains(f"^{_plain_line(self.keys)}$")).arg_true()
         if len(odd):
             self._odd[index] = odd
             self._learn(lines, odd.filter(odd.is_in(filled.implode())), first, filled)
-        return len(lines)
 
     def _learn(self, lines: pl.Series, places: pl.Series, first: int, filled: pl.Series) -> None:
         for place, line in zip(places, lines.gather(places), strict=True):
@@ -127,12 +129,16 @@ def _split(block: str) -> pl.Series:
     return pl.Series([block.removesuffix(end)]).str.split(end).explode()
 
 
+def _is_plain(block: str, keys: Iterable[str | None]) -> bool:
+    return bool(pl.Series([block]).str.contains(rf"^(?:{_plain_line(keys)}\n)*$").item())
+
+
 def _plain_line(keys: Iterable[str | None]) -> str:
     """The pattern of a line that polars can read, and that has only these keys."""
     simple = [key for key in keys if key and re.fullmatch(r"[\w .-]+", key)][:_LISTED_KEYS]
     names = "|".join(key.replace(".", r"\.") for key in simple) or r"\n"
-    field = rf'{_SPACE}"(?:{names})"{_SPACE}:{_SPACE}(?:[-+.0-9a-zE]+|{_NESTED}){_SPACE}'
-    return rf"^{_SPACE}\{{(?:{field},?)*\}}{_SPACE}$"
+    field = rf'{_SPACE}"(?:{names})"{_SPACE}:{_SPACE}(?:{_SCALAR}|{_NESTED}){_SPACE}'
+    return rf"{_SPACE}\{{(?:{field},)*{field}\}}{_SPACE}"
 
 
 def _flat(line: str) -> str:

@@ -22,13 +22,15 @@ def regular_blocks(
     file: TextBlocks, start: int, row: int, separator: str, width: int
 ) -> Iterator[bytes]:
     """Whole rows, from the character at `start` on. `row` is the number of the first."""
-    mark, held = separator.encode(), b""
+    mark, held, rest = separator.encode(), b"", 0
     shape = mark * (width - 1) + b"\n"
     content = bytes(set(range(256)) - set(shape))
     for text in chain(file.blocks(), [None]):
         if text is not None:
             held, start = held + text[start:].encode(), max(start - len(text), 0)
-        elif held:
+            if len(held) < min(2 * rest, limits.LINE):
+                continue  # so that a very long quoted field is not searched again for every block
+        elif held and not held.endswith(b"\n"):
             held += b"\n"
         held, is_broken = (held, False) if _is_tidy(held, mark) else _requoted(held, mark)
         bare = _without_quoted(held)
@@ -38,7 +40,7 @@ def regular_blocks(
         rows = len(shapes) // width
         if shapes != shape * rows or width == 1:
             block, rows = _fitted(block, bare, mark, width, file, row), bare.count(b"\n")
-        row += rows
+        row, rest = row + rows, len(held)
         if is_broken or len(held) > limits.LINE or (held and text is None):
             raise InputError(
                 f"{file.name}, row {row}: a quote opens and is not closed. Write a quote inside "
