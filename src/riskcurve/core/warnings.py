@@ -23,7 +23,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "cut_replies": ("The limit on tokens ended some replies early.", "Raise `max_tokens`."),
         "cut_for_judge": (
-            "The judge saw only the start of some replies.",
+            "The judge saw only part of some replies.",
             "Raise the judge's limit, or use a judge that reads more.",
         ),
         "unreached": (

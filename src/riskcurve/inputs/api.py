@@ -50,7 +50,7 @@ def read(
     """Read attempts into cells, which every other function takes.
 
     Args:
-        source: A path or several, to tables, run stores or other tools' logs; a polars or pandas
+        source: Files or folders of tables, run stores or other tools' logs; a polars or pandas
             frame; a 2-D array of behaviours by attempts, with NaN for undecided; or a tuple
             `(successes, attempts)` with one entry for each behaviour.
         labels: Filled audit sheets: the true verdicts of some attempts.

@@ -24,7 +24,7 @@ def regular_blocks(
     """Whole rows, from the character at `start` on. `row` is the number of the first."""
     mark, held, rest = separator.encode(), b"", 0
     shape = mark * (width - 1) + b"\n"
-    content = bytes(set(range(256)) - set(shape))
+    content = bytes(set(range(256)) - {*shape, _QUOTE})
     for text in chain(file.blocks(), [None]):
         if text is not None:
             held, start = held + text[start:].encode(), max(start - len(text), 0)
@@ -33,13 +33,14 @@ def regular_blocks(
         elif held and not held.endswith(b"\n"):
             held += b"\n"
         held, is_broken = (held, False) if _is_tidy(held, mark) else _requoted(held, mark)
-        bare = _without_quoted(held)
-        end = bare.rfind(b"\n") + 1
-        block, bare, held = held[:end], bare[:end], held[end:]
-        shapes = bare.translate(None, content)
+        marks = held.translate(None, content)
+        end = _last_row_end(held, marks.count(b'"'))
+        block, held = held[:end], held[end:]
+        shapes = _without_quoted(marks).translate(None, b'"\0') if _QUOTE in marks else marks
+        shapes = shapes[: shapes.rfind(b"\n") + 1]
         rows = len(shapes) // width
         if shapes != shape * rows or width == 1:
-            block, rows = _fitted(block, bare, mark, width, file, row), bare.count(b"\n")
+            block, rows = _fitted(block, mark, width, file, row), shapes.count(b"\n")
         row, rest = row + rows, len(held)
         if is_broken or len(held) > limits.LINE or (held and text is None):
             raise InputError(
@@ -48,6 +49,17 @@ def regular_blocks(
             )
         if block:
             yield block
+
+
+def _last_row_end(text: bytes, quotes: int) -> int:
+    """The place after the last line end that is outside quotes, or 0."""
+    end = len(text)
+    while (line_end := text.rfind(b"\n", 0, end)) >= 0:
+        quotes -= text.count(b'"', line_end, end)
+        if quotes % 2 == 0:
+            return line_end + 1
+        end = line_end
+    return 0
 
 
 def _is_tidy(text: bytes, mark: bytes) -> bool:
@@ -94,12 +106,10 @@ def _without_quoted(text: bytes) -> bytes:
     return bytes(data * np.repeat(np.arange(len(runs)) % 2 == 0, runs))
 
 
-def _fitted(
-    block: bytes, bare: bytes, mark: bytes, width: int, file: TextBlocks, row: int
-) -> bytes:
+def _fitted(block: bytes, mark: bytes, width: int, file: TextBlocks, row: int) -> bytes:
     """Short rows filled, remarks emptied, and empty fields past the last column dropped."""
     lines, start = [], 0
-    for number, outline in enumerate(bare.split(b"\n")[:-1], row):
+    for number, outline in enumerate(_without_quoted(block).split(b"\n")[:-1], row):
         line, start = block[start : start + len(outline)].rstrip(b"\r"), start + len(outline) + 1
         fields = outline.count(mark) + 1
         is_remark = fields == 1 < width and line.lstrip(b'"').startswith((b"#", _FENCE))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.tables.scan import Scan
 from riskcurve.tables.table import ROW, InputTable, Origin
 from riskcurve.tables.text import shown
@@ -69,5 +69,5 @@ def check_unique(origin: Origin, keys: pl.DataFrame) -> None:
     key = ", ".join(f"{name} {shown(row[name])}" for name in names if row[name] is not None)
     raise InputError(
         f"{origin.name}, {origin.unit} {row[ROW]}: a duplicate of {origin.unit} {row['_first']} "
-        f"({key}). Remove one, or tell them apart with a seed column or with --by COLUMN."
+        f"({key}). Remove one, or tell them apart with a seed column or with {option('by')}."
     )

@@ -72,7 +72,7 @@ def gap_notice(name: str, gap: Gap) -> Notice:
         case "cut_for_judge":
             return Notice(
                 "cut_for_judge",
-                f"{name}: the judge saw only the start of {some('reply', 'replies')}, and would "
+                f"{name}: the judge saw only part of {some('reply', 'replies')}, and would "
                 "miss a success in the rest.",
             )
         case "unreached":
