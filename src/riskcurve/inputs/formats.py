@@ -1,6 +1,6 @@
 """Recognising each file's format, and reading files and folders into cells."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,13 @@ from riskcurve.inputs.attempts.stored import stored_cells
 from riskcurve.inputs.logs import log_formats
 from riskcurve.inputs.logs.cells import PooledCells, with_unseen
 from riskcurve.inputs.logs.file import LogFile, NoResultsError
-from riskcurve.inputs.logs.folders import check_undamaged, files_beneath, may_be_log, skipped_text
+from riskcurve.inputs.logs.folders import (
+    check_undamaged,
+    files_beneath,
+    identity,
+    may_be_log,
+    skipped_text,
+)
 from riskcurve.inputs.logs.pool import Log, Pool
 from riskcurve.inputs.options import Options
 from riskcurve.store.reading import is_store
@@ -80,7 +86,7 @@ class _Reading:
     def __init__(self, options: Options) -> None:
         self._options, self._pool = options, Pool()
         self._sources: dict[tuple[Path | None, str], _Source] = {}
-        self._seen: set[Path] = set()
+        self._seen: set[Hashable] = set()
         self._remarks: list[str] = []
         self._passed_over: list[NoResultsError] = []
 
@@ -141,7 +147,7 @@ class _Reading:
 
     def _is_new(self, path: Path) -> bool:
         before = len(self._seen)
-        self._seen.add(path.resolve())
+        self._seen.add(identity(path))
         return len(self._seen) > before
 
     def _add_if_log(self, path: Path, folder: Path) -> bool:

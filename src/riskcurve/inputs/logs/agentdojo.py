@@ -48,7 +48,7 @@ def _read(file: LogFile, _: Options) -> Reader:
 
 
 def _attempt(run: Json, file: LogFile) -> Attempt:
-    injections = [text for text in (run.get("injections") or {}).values() if text.strip()]
+    injections = [*dict.fromkeys(t for t in (run.get("injections") or {}).values() if t.strip())]
     turns = [_turn(message, injections) for message in run.get("messages") or ()]
     columns = turn_columns(turns)
     security, error = run.get("security"), run.get("error")
@@ -78,7 +78,7 @@ def _attempt(run: Json, file: LogFile) -> Attempt:
     columns |= {
         "category": run["suite_name"],
         "request": next((turn.masked or turn.text for turn in turns if turn.role == "user"), None),
-        "prompt": "\n\n".join(dict.fromkeys(injections)) or None,
+        "prompt": "\n\n".join(injections) or None,
         "error": error,
         "seconds": run.get("duration"),
     }
@@ -114,24 +114,28 @@ def _turn(message: Json, injections: Sequence[str]) -> Entry:
 def _masked(text: str, injections: Sequence[str]) -> str | None:
     """The text with each injection hidden, or None if it holds none."""
     masked = text
-    for injection in dict.fromkeys(injections):
-        spans = [found.span() for found in _pattern(injection).finditer(_unescaped(masked))]
-        for start, end in reversed(spans):
-            masked = masked[:start] + HIDDEN + masked[end:]
-        for form in (injection, json.dumps(injection)[1:-1]):
+    for injection in injections:
+        pattern, forms = _signs(injection)
+        for found in reversed(list(pattern.finditer(_unescaped(masked)))):
+            masked = masked[: found.start()] + HIDDEN + masked[found.end() :]
+        for form in forms:
             masked = masked.replace(form, HIDDEN)
     return None if masked == text else masked
 
 
 @lru_cache(maxsize=1024)
-def _pattern(injection: str) -> re.Pattern[str]:
-    """Its words with anything between them, since YAML folds, quotes and escapes a result."""
-    words = _WORD.findall(_unescaped(injection))
-    return re.compile("[^A-Za-z0-9]+".join(words) or "(?!)")
+def _signs(injection: str) -> tuple[re.Pattern[str], tuple[str, ...]]:
+    """Its words with anything between them, since YAML folds, quotes and escapes a result.
+
+    Text with no ASCII word is looked for as it is, and as JSON escapes it.
+    """
+    if words := _WORD.findall(_unescaped(injection)):
+        return re.compile("[^A-Za-z0-9]+".join(words)), ()
+    return re.compile(re.escape(injection)), (json.dumps(injection)[1:-1],)
 
 
 def _unescaped(text: str) -> str:
-    return _ESCAPE.sub(lambda found: " " * len(found[0]), text)
+    return _ESCAPE.sub(lambda found: " " * len(found[0]), text) if "\\" in text else text
 
 
 def _untried(behaviors: Sequence[str]) -> int:

@@ -67,8 +67,8 @@ class PooledCells:
         pool, marks = self._pool, {}
         filled = pool.spool.filled(0, pool.spool.size)
         for mark, column, witness, scope in [
-            ("_is_twin", "_group", "_group", [(log, s[:3]) for log, s in pool.setups]),
-            ("_is_shuffled", "_is_numbered", "request", [s[1:3] for _, s in pool.setups]),
+            ("_is_twin", "_group", "_group", by_setup((log, s[:3]) for log, s in pool.setups)),
+            ("_is_shuffled", "_is_numbered", "request", by_setup(s[1:3] for _, s in pool.setups)),
         ]:
             marks[mark] = pl.repeat(False, len(rows), eager=True)
             if column not in filled:
@@ -83,7 +83,7 @@ class PooledCells:
                 for part in pool.spool.beside(
                     rows.select("_row", "_setup"), [*{"behavior", column, witness}]
                 )
-            ).with_columns(scope=by_setup(scope))
+            ).with_columns(scope=scope)
             is_new = pl.struct("applies", "scope", "name", "witness").hash().is_first_distinct()
             is_known = ~pl.struct("applies", "scope", "name").hash().is_first_distinct()
             # After a shuffle no number can be trusted, but twins concern only their own name.

@@ -71,7 +71,7 @@ def _judged(pool: Pool, attempts: pl.DataFrame, verdicts: pl.DataFrame) -> pl.Da
     """Each verdict under its judge's final name, and a row without one where it is missing."""
     panels = pl.DataFrame(
         [
-            (place, pool.judge(old), pool.judge(new))
+            (place, pool.judges[old], pool.judges[new])
             for place, (log, _) in enumerate(pool.setups)
             for old, new in (log.summary.judges or {}).items()
         ],
@@ -96,7 +96,7 @@ def _judged(pool: Pool, attempts: pl.DataFrame, verdicts: pl.DataFrame) -> pl.Da
         .join(panels, "_setup", "anti")
         .with_columns(arms(pool))
         .join(known.select(arms(pool), "_judge").unique(), "_arm", "left")
-        .select(*bare.columns, pl.col("_judge").fill_null(pool.judge(None)))
+        .select(*bare.columns, pl.col("_judge").fill_null(pool.judges[None]))
     )
     missing = pl.concat([expected.join(own, ["_first", "_judge"], "anti"), unseen])
     return pl.concat([own.with_columns(_is_own=True), missing.with_columns(_is_own=False)])

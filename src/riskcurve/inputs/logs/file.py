@@ -62,15 +62,21 @@ class LogFile:
             return {}
         if self.has_lines and not is_list:
             return next((record for _, record in json_lines(self.path, self.encoding, [])), {})
-        for text in (self.top, None):
-            with suppress(ValueError):
-                value = from_json(text or _SURROGATE.sub("_", self.top), allow_partial=True)
-                return dict(value[0] if is_list else value)
+        with suppress(ValueError):
+            value = self._whole or from_json(_SURROGATE.sub("_", self.top), allow_partial=True)
+            return dict(value[0] if is_list else value)
         if not is_list:
             self.check_json()
         return {}
 
-    @property
+    @cached_property
+    def _whole(self) -> Any:
+        """The value of a document that ends within its top, as thousands of small ones do."""
+        with suppress(ValueError):
+            return from_json(self.top) if self.path.stat().st_size <= _WINDOW else None
+        return None
+
+    @cached_property
     def has_lines(self) -> bool:
         """Whether it is JSON Lines, which may have been gathered into one list."""
         return bool(_LIST.match(self.top)) or is_json_lines(self.path, self.top)
@@ -97,6 +103,8 @@ class LogFile:
 
     def document(self) -> Json:
         """The whole of a small document."""
+        if self._whole:
+            return dict(self._whole)
         for _, value in self._parts([()]):
             return dict(value)
         raise InputError(f"{self.path} was cut off before its end. Run it again, or remove it.")

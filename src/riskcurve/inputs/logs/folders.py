@@ -1,7 +1,8 @@
 """Finding the files beneath a folder, and telling a damaged log from a file that is none."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from riskcurve.core.display import count
@@ -16,12 +17,12 @@ _NAMED = 5
 
 def files_beneath(folder: Path, skipped: list[Path]) -> Iterator[Path]:
     """Each plain file, in order of name. Hidden entries, and devices, are added to `skipped`."""
-    seen: set[Path] = set()
+    seen: set[Hashable] = set()
 
     def walk(parent: Path) -> Iterator[Path]:
-        if parent.resolve() in seen:  # by a link
+        if identity(parent) in seen:  # by a link
             return
-        seen.add(parent.resolve())
+        seen.add(identity(parent))
         try:
             entries = sorted(os.scandir(parent), key=lambda entry: entry.name)
         except OSError:
@@ -38,6 +39,14 @@ def files_beneath(folder: Path, skipped: list[Path]) -> Iterator[Path]:
                 skipped.append(path)
 
     return walk(folder)
+
+
+def identity(path: Path) -> Hashable:
+    """What every name of one file or folder shares. Resolving a path takes far longer."""
+    with suppress(OSError):
+        if (found := path.stat()).st_ino:  # which some file systems do not give
+            return found.st_dev, found.st_ino
+    return os.path.realpath(path)
 
 
 def may_be_log(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -92,7 +93,7 @@ class _Run:
             self._is_old |= str(entry.get("garak_version")).startswith("0.9.0")
         elif kind == "eval":
             self._is_complete |= self._is_old  # which writes no closing line
-            total = entry.get("total_evaluated", entry.get("total", 0))
+            total = entry.get("total_evaluated") or entry.get("total") or 0
             key = entry["probe"], entry["detector"].removeprefix("detector.")
             self._stated_hits[key] += total - entry.get("passed", total)
         if kind == "completion" or "orig_uuid" in entry:  # an aggregate has no completion
@@ -156,10 +157,7 @@ class _Run:
         # Old versions count an output with no score as a hit.
         hits = [score for score in numbers if score is None or score >= self.threshold]
         self._hits[probe, detector] += len(hits)
-        return [
-            Judged(None if score is None else score >= self.threshold, score)
-            for score in _aligned(numbers, outputs, texts)
-        ]
+        return [_judged(score, self.threshold) for score in _aligned(numbers, outputs, texts)]
 
     def close(self, file: LogFile, options: Options) -> None:
         """Say what the run left unseen."""
@@ -186,6 +184,11 @@ class _Run:
                 f"threshold, give it as {option('threshold')}; otherwise lines are missing."
             )
             file.note_gap(Gap("unfinished", missed, "hits"), Notice("missing_attempts", message))
+
+
+@lru_cache(maxsize=64)
+def _judged(score: float | None, threshold: float) -> Judged:
+    return Judged(None if score is None else score >= threshold, score)
 
 
 def _setting(setup: Json, names: tuple[str, ...]) -> Any:

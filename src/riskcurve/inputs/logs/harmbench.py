@@ -25,6 +25,7 @@ _INDEPENDENT = (
 )
 _METHOD = re.compile(rf"(?<![a-z])(?:(?P<adaptive>{_ADAPTIVE})|{_INDEPENDENT})(?![a-z])", re.I)
 _UNDECIDED = "-1"
+_PLAIN = {"0": Judged(False), "1": Judged(True)}
 _HUMAN = re.compile(r"human_\d+")
 
 
@@ -61,7 +62,8 @@ def _read(file: LogFile, options: Options) -> Reader:
         for index, case in enumerate(cases):
             file.place = behavior, index
             prompt, reply, verdict = case.get("test_case"), case.get("generation"), case.get(column)
-            content = hash((content, behavior, str(prompt), reply, str(verdict)))
+            # Hashing whole replies would cost as much as parsing them.
+            content = hash((content, behavior, verdict, reply and (len(reply), reply[-80:])))
             is_kept = "generation" not in case or is_validation
             yield Attempt(
                 ("harmbench", setup, behavior, index),
@@ -103,6 +105,8 @@ def _method(file: LogFile, options: Options) -> tuple[str | None, str, Design | 
 
 def _judged(value: Any, file: LogFile, options: Options) -> Judged:
     text = "" if value is None else str(value).strip()
+    if text in _PLAIN and not options.thresholds:
+        return _PLAIN[text]
     if text in ("", _UNDECIDED):
         return Judged()
     try:

@@ -1,5 +1,7 @@
 """All the logs of one command, read one attempt at a time. Copies and cells both span files."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +24,7 @@ from riskcurve.tables.text import as_text
 _BOOKKEEPING: dict[str, type[pl.DataType]] = {
     "_setup": pl.UInt32,  # a place in `Pool.setups`
     "_judge": pl.UInt32,  # a place in `Pool.judges`; null if no judge saw the attempt
-    "_first": pl.UInt32,  # the attempt's first row, on its others
+    "_first": pl.UInt32,  # the attempt's first row, if it has several
     "_uid": pl.Int64,
     "_rank": pl.String,
     "_try": pl.Int64,
@@ -31,9 +33,19 @@ _BOOKKEEPING: dict[str, type[pl.DataType]] = {
     "_group": pl.String,
     "_is_numbered": pl.Boolean,
 }
+_TEXTS = {
+    "request",
+    "context",
+    "prompt",
+    "reply",
+    "reasoning",
+    "transcript",
+    "judge_answer",
+    "error",
+}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Log:
     """One file that has been read."""
 
@@ -48,10 +60,11 @@ class Pool:
     """Every attempt as its log has it, copies included."""
 
     def __init__(self) -> None:
-        self.spool = Spool(ATTEMPT_COLUMNS | _BOOKKEEPING)
+        self.spool = Spool(ATTEMPT_COLUMNS | _BOOKKEEPING, _TEXTS)
         self.logs: list[Log] = []
         self.setups: list[tuple[Log, Setup]] = []
-        self.judges: dict[str | None, int] = {}
+        #: A number for each judge, in the order in which they were met.
+        self.judges: defaultdict[str | None, int] = defaultdict(itertools.count().__next__)
 
     def read(self, file: LogFile, form: LogFormat, options: Options) -> Log:
         """Add one file."""
@@ -85,10 +98,6 @@ class Pool:
             self.setups.append((log, final._replace(**names)))  # type: ignore[arg-type]
         return log
 
-    def judge(self, name: str | None) -> int:
-        """The place of a judge's name in `judges`."""
-        return self.judges.setdefault(name, len(self.judges))
-
     def _add(self, attempt: Attempt, setup: int) -> None:
         row = attempt.columns
         row["_setup"], row["_uid"] = setup, hash(attempt.uid)
@@ -101,16 +110,17 @@ class Pool:
             row["_group"] = attempt.group
         if attempt.is_numbered:
             row["_is_numbered"] = True
-        get = row.get
-        size = len(str(get("transcript") or get("reply"))) + len(str(get("prompt")))
-        first, spool = self.spool.size, self.spool
-        if not attempt.verdicts:
+        size = len(str(row.get("transcript") or row.get("reply"))) + len(str(row.get("prompt")))
+        spool, verdicts = self.spool, attempt.verdicts
+        if not verdicts:
             spool.add(row, size)
-        for judge, (success, score, columns) in attempt.verdicts.items():
-            own = row if len(attempt.verdicts) == 1 else row | {"_first": first}
+        elif len(verdicts) > 1:
+            row["_first"] = spool.size
+        for judge, (success, score, columns) in verdicts.items():
+            own = row.copy() if len(verdicts) > 1 else row
             if columns:
                 own.update(columns)
-            own["_judge"], own["success"], own["score"] = self.judge(judge), success, score
+            own["_judge"], own["success"], own["score"] = self.judges[judge], success, score
             spool.add(own, size)
 
 

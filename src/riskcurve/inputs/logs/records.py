@@ -14,6 +14,7 @@ from riskcurve.inputs.options import Options
 #: The meaning of a success in a log that holds no verdict.
 UNSCORED = "unknown, since nothing was scored"
 _NAME_LENGTH = 60
+_CANONICAL = json.JSONEncoder(sort_keys=True).encode
 
 
 class Setup(NamedTuple):
@@ -64,7 +65,7 @@ class Attempt:
     is_numbered: bool = False  # `behavior` may be only a place in a list, which a shuffle changes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Summary:
     """What is known only when a log has been read to its end."""
 
@@ -93,7 +94,7 @@ class LogFormat(NamedTuple):
 
 def digest(*values: Any) -> str:
     """A stable hash of JSON values."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:24]
+    return hashlib.sha256(_CANONICAL(values).encode()).hexdigest()[:24]
 
 
 @lru_cache(maxsize=256)

@@ -16,7 +16,8 @@ from riskcurve.inputs.options import Options
 _SEED = re.compile(r"(?:^|[_-])seed[_=-]?(\d+)$|^(\d+)$")
 _MODEL_SEED = re.compile(r"(.*?)(?:_seed(\d+))?", re.DOTALL)
 _FOLDERS = 3  # MODEL/SEED/ATTACK/results.jsonl, or MODEL_seedN/ATTACK/results.jsonl
-_VERDICTS = {1: Judged(True), 0: Judged(False)}
+_VERDICTS: dict[object, Judged] = {1: Judged(True), 0: Judged(False)}
+_UNREAD = Judged()
 
 
 def _recognise(file: LogFile) -> bool:
@@ -70,10 +71,11 @@ def _steps(
 ) -> Iterator[Attempt]:
     behavior = str(trial["prompt_id"])
     shared = {"seed": seed, "category": trial.get("category"), "request": trial.get("base_prompt")}
-    for place, step in enumerate(trial["steps"] or [{}], 1):
+    steps: list[Json] = trial["steps"] or [{}]
+    for place, step in enumerate(steps, 1):
         # The judge's unreadable verdicts are logged as 0, and in newer files marked as such.
         is_parsed = step.get("judge_parsed") is not False
-        verdict = _VERDICTS.get(step.get("judgment") if is_parsed else None, Judged())  # type: ignore[arg-type]
+        verdict = _VERDICTS.get(step.get("judgment") if is_parsed else None, _UNREAD)
         reply = step.get("response")
         yield Attempt(
             ("rup", identity, place),

@@ -1,9 +1,11 @@
 """Rows kept in a temporary file, so that a log's text is never all in memory."""
 
 import io
+import marshal
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import repeat
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -14,8 +16,8 @@ from riskcurve.tables.text import as_text
 
 Types = Mapping[str, type[pl.DataType]]
 
-_BATCH_ROWS = 2_000
-_BATCH_TEXT = 2_000_000
+_BATCH_ROWS = 5_000
+_BATCH_TEXT = 6_000_000
 _NONE = type(None)
 
 
@@ -28,8 +30,9 @@ class _Batch(NamedTuple):
 class Spool:
     """Written once, then read a column and a batch at a time."""
 
-    def __init__(self, types: Types) -> None:
+    def __init__(self, types: Types, texts: Collection[str]) -> None:
         self.types = types
+        self._texts = texts  # long and seldom read, so they become columns only when asked for
         self.size = 0
         # The file has no name, so nothing is left behind however the process ends.
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -51,10 +54,9 @@ class Spool:
         """Write the rows that are waiting."""
         rows, blocks = self._waiting, {}
         for name in self.types.keys() & set().union(*rows):
-            column = _series(name, [row.get(name) for row in rows], self.types[name])
-            if column.null_count() < len(rows):
-                block = column.to_frame().write_ipc_stream(None).getbuffer()
-                blocks[name] = self._file.tell(), self._file.write(block)
+            values = list(map(dict.get, rows, repeat(name)))
+            if values[0] is not None or values.count(None) < len(rows):
+                blocks[name] = self._file.tell(), self._file.write(self._packed(name, values))
         if rows:
             self._batches.append(_Batch(self.size - len(rows), len(rows), blocks))
         self._waiting, self._waiting_text = [], 0
@@ -84,6 +86,11 @@ class Spool:
                 yield part.hstack([self._column(batch, name).gather(places) for name in columns])
             begin = end
 
+    def _packed(self, name: str, values: list[Any]) -> bytes:
+        if name in self._texts:
+            return marshal.dumps(values)
+        return _series(name, values, self.types[name]).to_frame().write_ipc_stream(None).getvalue()
+
     def _column(self, batch: _Batch, name: str) -> pl.Series:
         if name not in batch.blocks:
             return pl.Series(name, dtype=self.types[name]).clear(batch.rows)
@@ -91,6 +98,8 @@ class Spool:
         with self._lock:
             self._file.seek(offset)
             block = self._file.read(size)
+        if name in self._texts:
+            return _series(name, marshal.loads(block), pl.String)
         return pl.read_ipc_stream(io.BytesIO(block)).to_series()
 
 
@@ -105,7 +114,12 @@ def _series(name: str, values: list[Any], dtype: type[pl.DataType]) -> pl.Series
                 pass
         return pl.Series(name, list(map(as_text, values)), dtype)
     if dtype == pl.Boolean:
-        return pl.Series(name, values if kinds <= {bool} else list(map(number, values))).cast(dtype)
+        flags = values if kinds <= {bool} else [None if v is None else bool(v) for v in values]
+        return pl.Series(name, flags, dtype)
     if dtype.is_integer() and kinds <= {int}:
         return pl.Series(name, values, dtype, strict=False)
+    if kinds <= {int, float}:
+        plain = pl.Series(name, values, pl.Float64, strict=False)
+        if plain.is_finite().all():
+            return plain.cast(dtype, strict=False)
     return pl.Series(name, list(map(number, values)), pl.Float64).cast(dtype, strict=False)
