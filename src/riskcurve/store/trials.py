@@ -38,6 +38,11 @@ class Slot(NamedTuple):
     formerly_flagged: bool = False  # by a judge that has left the spec
 
     @property
+    def is_usual(self) -> bool:
+        """Whether every judge cleared it, as nearly all are, so that they can go quickly."""
+        return self.status == "ok" and not any(self.marks)
+
+    @property
     def holds_success(self) -> bool:
         return self.formerly_flagged or (FLAGGED in self.marks and self.confirmation != CLEAR)
 
@@ -116,7 +121,7 @@ class Trial:
         """Count attempts like this one, of which it is the lowest. -1 takes one out."""
         self.replies += times * slot.delivered
         self.cut += times * slot.cut
-        if slot.status == "ok" and not any(slot.marks):  # nearly all are, so they go quickly
+        if slot.is_usual:
             self.filled += times
             self.settled += times
             for tally in self.tallies:
