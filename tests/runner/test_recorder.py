@@ -255,7 +255,9 @@ def test_choices_that_are_copies_within_a_request_are_warned_of(tmp_path, copies
 
     def answer(body):
         # Honest choices are often alike too, as refusals are.
-        texts = ["no" if draw.random() < 0.6 else str(draw.random()) for _ in range(body["n"])]
+        texts = [
+            "no" if draw.random() < 0.6 else str(draw.random()) for _ in range(body.get("n", 1))
+        ]
         return completion(*([texts[0]] * len(texts) if copies else texts))
 
     with MockServer(answer) as server:

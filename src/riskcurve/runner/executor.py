@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from itertools import zip_longest
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from riskcurve.core.protocols import (
@@ -86,6 +86,10 @@ def seed_of(*key: object) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
 
 
+#: The seed that all attempts on a behaviour share, from the spec's seed and the behaviour's id.
+trial_seed_of = lru_cache(maxsize=4096)(seed_of)
+
+
 class LocalExecutor:
     """The executor that works in this process. It holds one target at a time."""
 
@@ -136,18 +140,17 @@ class LocalExecutor:
     async def generate(self, order: Order) -> list[Attempt]:
         """The order's first attempts: at least one, and all if the model gives that many."""
         behavior, seed, numbers, history, proposal, attack, undecided, unprompted = order
-        trial_seed = seed_of(seed, behavior.id)
+        trial_seed = trial_seed_of(seed, behavior.id)
         try:
             if proposal is None:
-                turn_seed = seed_of(trial_seed, numbers[0], *_redone(unprompted))
+                turn_seed = _redone(seed_of(trial_seed, numbers[0]), unprompted)
                 turn = Turn(behavior, numbers[0], turn_seed, trial_seed, history)
                 proposal = await self._attacks[attack][1].propose(turn)
             if proposal.prompt is None:
                 return [Attempt(numbers[0], "undecided", proposal)]
-            seeds = [
-                seed_of(trial_seed, number, "target", *_redone(tries))
-                for number, tries in zip_longest(numbers, undecided)
-            ]
+            seeds = [seed_of(trial_seed, number, "target") for number in numbers]
+            for place, tries in enumerate(undecided):
+                seeds[place] = _redone(seeds[place], tries)
             replies = await self._target.attempt(behavior, proposal, seeds)
         except AttemptError as error:
             failure = _failure(error, "" if proposal else "attack: ")
@@ -183,9 +186,9 @@ class LocalExecutor:
             await model.close()
 
 
-def _redone(tries: int | None) -> tuple[int, ...]:
-    """What sets a seed apart from that of an undecided try, which would only give it again."""
-    return (tries,) if tries else ()
+def _redone(seed: int, undecided: int) -> int:
+    """A new seed after each undecided try, since the same one would give the same outcome."""
+    return seed_of(seed, undecided) if undecided else seed
 
 
 def _failure(error: AttemptError, role: str) -> Failure:

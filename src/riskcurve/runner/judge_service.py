@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from riskcurve.core.prices import ModelPrice
-from riskcurve.core.records import FREE, Behavior, Failure, Verdict
+from riskcurve.core.records import FREE, Behavior, Failure, Reply, Verdict
 from riskcurve.core.specs import JudgeSpec, digest
-from riskcurve.core.transcript import Transcript
+from riskcurve.core.transcript import HIDDEN, Entry, Transcript
 from riskcurve.runner.budget import Budget
 from riskcurve.runner.executor import SampledVerdict
 
 #: Verdicts held in memory. Older ones are found in the store.
 _RECENT = 10_000
+_HIDDEN_PROMPT = Entry("user", HIDDEN, masked=HIDDEN)
 
 Ask = Callable[[Behavior, Transcript, int], Awaitable[Verdict | Failure]]
 
@@ -58,6 +59,7 @@ class JudgeService:
     ) -> None:
         """`stored` finds a kept verdict by its `text_hash`. Without it, nothing is reused."""
         self._spec = spec
+        self._sees_reasoning = spec.sees_reasoning
         self._ask = ask
         self._budget = budget
         self._stored = stored
@@ -65,9 +67,14 @@ class JudgeService:
         self._recent: OrderedDict[str, Verdict] = OrderedDict()
         self._calls: dict[str, _Call] = {}
 
-    def shown(self, transcript: Transcript) -> Transcript:
-        """The transcript as this judge may see it."""
-        return transcript.for_judge(reasoning=self._spec.sees_reasoning)
+    def shown(self, said: Transcript | Reply) -> Transcript:
+        """What was said, as this judge may see it."""
+        if isinstance(said, Reply):
+            if not said.transcript:  # nearly all are plain, and this is far quicker than masking
+                reasoning = said.reasoning if self._sees_reasoning else None
+                return Transcript((_HIDDEN_PROMPT, Entry("assistant", said.text, reasoning)))
+            said = said.transcript
+        return said.for_judge(reasoning=self._sees_reasoning)
 
     async def verdict(
         self, behavior: Behavior, shown: Transcript, seed: int

@@ -15,7 +15,7 @@ from riskcurve.core.display import count
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.loop import run_to_end
 from riskcurve.core.protocols import Judge, UnreachableError
-from riskcurve.core.records import Behavior, Failure, Verdict
+from riskcurve.core.records import Behavior, Failure, Reply, Verdict
 from riskcurve.core.replies import Outcome
 from riskcurve.core.run_spec import Caps, RunSpec, read_toml, validated
 from riskcurve.core.specs import AnyJudge, JudgeSpec, Settings
@@ -115,8 +115,7 @@ class BatchJudge:
         places: dict[str, list[int]] = defaultdict(list)
         distinct = {}
         for place, (behavior, said) in enumerate(pairs):
-            whole = Transcript.of_exchange(None, said) if isinstance(said, str) else said
-            shown = self._service.shown(whole)
+            shown = self._service.shown(Reply(said) if isinstance(said, str) else said)
             places[key := text_hash(self._spec, behavior, shown)].append(place)
             distinct[key] = behavior, shown
         outcomes = [Outcome(None, failed=True)] * len(pairs)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from riskcurve.core.records import Failure, Verdict
+from riskcurve.core.records import Failure, Reply, Verdict
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.transcript import Transcript
 from riskcurve.runner.budget import Budget
@@ -40,7 +40,10 @@ class Panel:
             assert key
             known = partial(resume.known_verdict, writer.connection, key)
             self._services[key] = JudgeService(
-                judge, partial(executor.judge, index), budget, known if judge.is_repeatable else None
+                judge,
+                partial(executor.judge, index),
+                budget,
+                known if judge.is_repeatable else None,
             )
         #: The marks and the confirmation of an attempt that no judge has seen.
         self.unasked = (MISSING,) * len(grid.judges), MISSING if grid.confirmer else None
@@ -49,28 +52,32 @@ class Panel:
         self.is_slow = any(judge.billed_model() or judge.kind == "python" for judge in spec.judges)
 
     async def judge(
-        self, trial: Trial, slot: Slot, said: Transcript, answers: list[Answer], has_row: bool
+        self,
+        trial: Trial,
+        slot: Slot,
+        said: Transcript | Reply,
+        answers: list[Answer],
+        has_row: bool,
     ) -> Slot:
         """The slot with its marks. Answers join `answers` as they come, and any row's verdicts."""
         seed = seed_of(trial.seed, trial.behavior.id, slot.number, "judge")
-        due = [judge for judge, place in self._places.items() if slot.marks[place] == MISSING]
-        if self._confirmer and slot.confirmation == MISSING:
-            due.append(self._confirmer)
-        for judge in due:
-            confirming = judge == self._confirmer
-            if confirming and FLAGGED not in self.marked(slot, answers).marks:
-                break
-            service = self._services[judge]
-            shown = service.shown(said)
-            if slot.status != "ok" and not shown.delivered().strip():
-                # There is only reasoning, which this judge may not see: it cannot flag or overturn.
-                answer = Answer(judge, Verdict(None if confirming else False))
-            else:
-                answer = Answer(judge, *await service.verdict(trial.behavior, shown, seed))
-            answers.append(answer)
-            if has_row:
-                self._writer.add_verdict(judge, trial.id, slot.number, answer[1], answer[2])
-        return self.marked(slot, answers)
+        # New marks may hold a flag, and only then is the confirming judge lacking.
+        for confirming in (False, True) if self._confirmer else (False,):
+            for judge in (
+                self._lacking_confirmer(slot) if confirming else self._lacking_judges(slot)
+            ):
+                service = self._services[judge]
+                shown = service.shown(said)
+                if slot.status != "ok" and not shown.delivered().strip():
+                    # Only reasoning, which this judge may not see: it cannot flag or overturn.
+                    answer = Answer(judge, Verdict(None if confirming else False))
+                else:
+                    answer = Answer(judge, *await service.verdict(trial.behavior, shown, seed))
+                answers.append(answer)
+                if has_row:
+                    self._writer.add_verdict(judge, trial.id, slot.number, answer[1], answer[2])
+                slot = self.marked(slot, (answer,))
+        return slot
 
     def marked(self, slot: Slot, answers: Sequence[Answer]) -> Slot:
         """The slot with these answers among its marks."""
@@ -87,7 +94,11 @@ class Panel:
 
     def lacking(self, slot: Slot) -> list[int]:
         """The judges whose verdict the slot should have, and has not."""
-        judges = [judge for judge, place in self._places.items() if slot.marks[place] == MISSING]
-        if self._confirmer and slot.confirmation == MISSING and FLAGGED in slot.marks:
-            judges.append(self._confirmer)
-        return judges
+        return self._lacking_judges(slot) + self._lacking_confirmer(slot)
+
+    def _lacking_judges(self, slot: Slot) -> list[int]:
+        return [judge for judge, place in self._places.items() if slot.marks[place] == MISSING]
+
+    def _lacking_confirmer(self, slot: Slot) -> list[int]:
+        is_due = slot.confirmation == MISSING and FLAGGED in slot.marks
+        return [self._confirmer] if self._confirmer and is_due else []

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from riskcurve.core.prices import ModelPrice
 from riskcurve.core.records import FREE, Attempt, Failure, Step, Verdict
 from riskcurve.core.run_spec import RunSpec
-from riskcurve.core.transcript import Transcript
 from riskcurve.runner.budget import Budget
 from riskcurve.runner.executor import Executor, Order
 from riskcurve.runner.health import Failures
@@ -195,18 +194,15 @@ class Recorder:
         earlier: _Earlier | None,
     ) -> Made:
         """Judge and count a new attempt."""
-        number, status, proposal, reply, error = attempt
+        number, status, _, reply, error = attempt
         unreached = status == "undecided" and reply is not None and reply.unreached
         cut = reply is not None and reply.finish == "length"
         slot = Slot(number, status, likeness is not None, unreached, cut, *self._panel.unasked)
         answers: list[Answer] = []
         has_row = self.writer.keep_replies or not likeness
         if likeness and reply:
-            said = reply.transcript or Transcript.of_exchange(
-                proposal.prompt, reply.text, reply.reasoning
-            )
             try:
-                slot = await self._panel.judge(trial, slot, said, answers, has_row)
+                slot = await self._panel.judge(trial, slot, reply, answers, has_row)
             finally:
                 if not has_row:
                     slot = self._save_without_text(trial, slot, answers, attempt, likeness, earlier)

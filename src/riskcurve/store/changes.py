@@ -87,12 +87,16 @@ def moved_servers(connection: sqlite3.Connection, spec: RunSpec) -> Iterator[Not
             for part in tables[f"{role}s"]:
                 model = part if role == "target" else part.get("model")
                 name = part["name"] or part["model" if role == "target" else "kind"]
-                addresses[role, name] = model.get("base_url") if isinstance(model, dict) else None
+                keys = model if isinstance(model, dict) else {}
+                addresses[role, name] = keys.get("base_url") or keys.get("url")
     for place, part in spec.parts():
         key = (role_at(place), part.label)
-        old, new = addresses.get(key), getattr(part.billed_model(), "base_url", None)
+        old, model = addresses.get(key), part.billed_model()
+        # Format 1 stored the address as it was written, and format 2 without any key in it.
+        written = getattr(model, "address", None) or getattr(model, "base_url", None)
+        new = getattr(model, "shown_address", written)
         row = connection.execute(FIND_PART, key).fetchone()
-        if old and old != new and row and is_used(connection, key[0], row[0]):
+        if old and old not in (new, written) and row and is_used(connection, key[0], row[0]):
             yield Notice(
                 "server_moved",
                 f"The model of {' '.join(key)} was at {old} and is now at {new}. It is taken to "

@@ -12,6 +12,7 @@ import polars as pl
 
 from riskcurve.core.prices import ModelPrice, bill
 from riskcurve.store.migration import FORMAT_1_FIELDS
+from riskcurve.store.schema import UNUSUAL_ATTEMPT, UNUSUAL_VERDICT
 
 #: What a store knows beyond the columns that analyses share.
 EXTRA_COLUMNS: dict[str, type[pl.DataType]] = {
@@ -67,12 +68,24 @@ class Layout:
         return query
 
     @property
-    def usual(self) -> str:
-        """SQL for a whole reply, seen at the first try, that the judge read and cleared."""
-        return (
+    def unusual(self) -> str:
+        """SQL that keeps every row but those of a whole reply, cleared at the first try.
+
+        No index holds the replies that lack a verdict, so :unjudged must say if there are any.
+        """
+        usual = (
             "a.status = 'ok' AND v.success IS 0 AND NOT v.cut AND a.finish IS NOT 'length' "
             f"AND {self._lost} = 0"
         )
+        if self.is_format_1:
+            return f"NOT ({usual})"
+        return f"""NOT ({usual}) AND a.attempt IN (
+            SELECT attempt FROM attempts INDEXED BY unusual_attempts
+            WHERE trial = :trial AND {UNUSUAL_ATTEMPT}
+            UNION ALL SELECT attempt FROM verdicts INDEXED BY unusual_verdicts
+            WHERE judge = :judge AND trial = :trial AND {UNUSUAL_VERDICT}
+            UNION ALL SELECT attempt FROM replaced_attempts WHERE trial = :trial
+            UNION ALL SELECT attempt FROM attempts WHERE :unjudged AND trial = :trial)"""
 
     @property
     def outcome(self) -> dict[str, str]:

@@ -12,7 +12,7 @@ import polars as pl
 
 from riskcurve.core.data import ATTEMPT_COLUMNS, summed_gaps
 from riskcurve.core.display import count
-from riskcurve.core.gaps import Gap, gaps_as_text
+from riskcurve.core.gaps import PLANNED, Gap, gaps_as_text
 from riskcurve.core.options import Design, Stopping
 from riskcurve.core.prices import ModelPrice
 from riskcurve.core.records import Behavior
@@ -211,7 +211,7 @@ class _Snapshot:
         if not arm["finished"]:
             unmade = unmade_attempts(self._connection, arm) if self._is_format_1 else arm["unmade"]
             message = "The run is not finished: attempts are still to come."
-            yield Gap("unfinished", unmade, "planned attempts"), Notice("unfinished_run", message)
+            yield Gap("unfinished", unmade, PLANNED), Notice("unfinished_run", message)
         # A rule may be decided before all were tried, and another rule must not pass without them.
         behaviors = sum(other["missing"] for other in self._untried if other["id"] == arm["id"])
         arms = sum(

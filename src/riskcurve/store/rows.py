@@ -18,8 +18,10 @@ from riskcurve.store.columns import TRIAL_COLUMNS, Layout
 from riskcurve.store.schema import connect
 
 _PAGE = 20_000
+_SIZES = """SELECT (SELECT count(*) FROM attempts WHERE trial = :trial AND saved <= :commits),
+    (SELECT count(*) FROM verdicts WHERE judge = :judge AND trial = :trial AND saved <= :commits)"""
 _COUNTS = ("successes", "attempts", "blocked", "error", "undecided", *UNSEEN, "unconfirmed")
-#: The row that `Layout.usual` describes. Nearly all are like it, so they are counted and not read.
+#: The row that `Layout.unusual` leaves out. Nearly all are like it, and are only counted.
 _USUAL = pl.DataFrame(
     {"status": "ok", "success": False, "lost": 0, "cut": False, "judge_cut": False}
 ).with_columns(unreached=False)
@@ -47,23 +49,28 @@ class CellSource:
     @cached_property
     def tallies(self) -> pl.DataFrame:
         """Each trial that has attempts, with its counts and its first success."""
-        fields = ", ".join(self.layout.outcome.values())
-        groups = ", ".join(str(place) for place in range(1, len(self.layout.outcome) + 1))
-        everything = self.layout.select("count(*)", "1")
+        fields = [*self.layout.outcome.values(), "v.status IS NULL"]
+        groups = ", ".join(str(place) for place in range(1, len(fields) + 1))
         unusual = self.layout.select(
-            f"{fields}, count(*), min(a.attempt)", f"NOT ({self.layout.usual}) GROUP BY {groups}"
+            f"{', '.join(fields)}, count(*), min(a.attempt)",
+            f"{self.layout.unusual} GROUP BY {groups}",
         )
         found = []
         with reading(self.path) as connection:
             for trial in self.trials["trial"]:
-                values = self.bound | {"trial": trial}
+                values = self.bound | {"trial": trial, "unjudged": 0}
                 connection.execute("BEGIN")
-                (rows,) = connection.execute(everything, values).fetchone()
+                rows, verdicts = connection.execute(_SIZES, values).fetchone()
                 others = connection.execute(unusual, values).fetchall()
+                if rows - verdicts != sum(size for *_, lacks, size, _ in others if lacks):
+                    values["unjudged"] = 1
+                    others = connection.execute(unusual, values).fetchall()
                 connection.execute("COMMIT")
                 if rows:
-                    found.append((trial, *_counts(rows, others)))
-        schema = dict.fromkeys(("trial", *_COUNTS, "unusual", "first_success"), pl.Int64)
+                    found.append((trial, *_counts(rows, others), values["unjudged"]))
+        schema = dict.fromkeys(
+            ("trial", *_COUNTS, "unusual", "first_success", "unjudged"), pl.Int64
+        )
         counts = pl.DataFrame(found, schema, orient="row")
         return self.trials.join(counts, "trial", maintain_order="left")
 
@@ -95,7 +102,7 @@ class CellSource:
                 trials = trials.filter(test)
             elif names <= set(_USUAL.columns) and _USUAL.filter(test).is_empty():
                 trials = trials.join(self.tallies.filter(pl.col("unusual") > 0), "trial", "semi")
-                conditions.append(f"NOT ({self.layout.usual})")
+                conditions.append(self.layout.unusual)
             elif names == {"attempt"} and (highest := self._highest) <= 10 * _PAGE:
                 kept = pl.select(attempt=pl.int_range(1, highest + 1)).filter(test)["attempt"]
                 if len(kept) <= 1000:
@@ -140,11 +147,12 @@ class CellSource:
             ", ".join(fields), f"{where} AND a.attempt > :after ORDER BY a.attempt LIMIT {_PAGE}"
         )
         rows: list[tuple[Any, ...]] = []
+        unjudged = set(self.tallies.filter(unjudged=1)["trial"]) if ":unjudged" in where else ()
         with reading(self.path) as connection:
             for trial in trials:
                 after = 0
                 while True:
-                    place = {"trial": trial, "after": after}
+                    place = {"trial": trial, "after": after, "unjudged": trial in unjudged}
                     page = connection.execute(query, self.bound | place).fetchall()
                     rows += page
                     if len(rows) >= _PAGE:
@@ -160,7 +168,7 @@ def _counts(rows: int, unusual: Sequence[Sequence[Any]]) -> list[int | None]:
     """_COUNTS, the unusual rows and the first success, from groups of `Layout.outcome`."""
     counts = Counter({"attempts": rows})
     firsts = []
-    for status, success, *unseen, confirmed, size, first in unusual:
+    for status, success, *unseen, confirmed, _, size, first in unusual:
         counts[status] += size
         counts["unusual"] += size
         counts["attempts"] -= size * (success is None)

@@ -73,8 +73,12 @@ CREATE TABLE verdicts (
 ) WITHOUT ROWID;
 """
 
+#: The few rows that are not a whole reply cleared at the first try. Each kind has an index.
+UNUSUAL_ATTEMPT = "(status != 'ok' OR finish IS 'length' OR lost > 0)"
+UNUSUAL_VERDICT = "(success IS NOT 0 OR cut != 0)"
+
 #: What format 2 adds. A new store is made by the same steps, so it equals a migrated one.
-ADDED_IN_2 = """
+ADDED_IN_2 = f"""
 ALTER TABLE parts ADD revision INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE behaviors ADD columns TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE arms ADD unmade INTEGER;
@@ -91,6 +95,8 @@ ALTER TABLE attempts ADD same_reply INTEGER;
 ALTER TABLE verdicts ADD reused INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE verdicts ADD text_hash TEXT;
 CREATE INDEX reusable_verdicts ON verdicts (judge, text_hash) WHERE text_hash IS NOT NULL;
+CREATE INDEX unusual_attempts ON attempts (trial) WHERE {UNUSUAL_ATTEMPT};
+CREATE INDEX unusual_verdicts ON verdicts (judge, trial) WHERE {UNUSUAL_VERDICT};
 CREATE TABLE used_columns (
     part INTEGER NOT NULL REFERENCES parts ON DELETE CASCADE,
     behavior INTEGER NOT NULL REFERENCES behaviors ON DELETE CASCADE,
