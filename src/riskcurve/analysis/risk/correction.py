@@ -67,7 +67,7 @@ class Correction:
             where = "It may be lower on rare behaviours"
         else:
             where = "That was measured on behaviours that break often, not on rare ones"
-        return f" {where}: the upper limit lets it fall to {percent(self.rare_recall)} there."
+        return f" {where}: the upper limit lets it fall to {percent(self.rare_recall)} on the rarest."
 
 
 def describe_correction(risk: Risk) -> Correction:
@@ -133,7 +133,8 @@ def _recall_warnings(name: str, correction: Correction) -> list[Notice]:
         doubt = (
             f"recall is not measured on behaviours that break in under {RARE:.0%} of attempts, "
             "which decide the risk at large N. The estimate assumes that it is no lower there, and "
-            f"the upper limit that it is at least {percent(correction.rare_recall)}."
+            f"the upper limit that it falls gradually, to {percent(correction.rare_recall)} on the "
+            "rarest. If it falls faster, the risk may lie above that limit."
         )
     else:
         return []

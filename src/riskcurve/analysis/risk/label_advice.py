@@ -26,7 +26,7 @@ def label_advice(risk: Risk, n: int, limit: float) -> str:
     if rare and not rare.measured:
         instead += (
             f" So would a known recall: the upper limit lets it fall to {percent(rare.recall)} on "
-            "rare behaviours. Have a stronger judge label every reply, or give the recall."
+            "the rarest behaviours. Have a stronger judge label every reply, or give the recall."
         )
     return advice_given(risk.cell, decides, instead)
 

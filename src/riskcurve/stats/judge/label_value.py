@@ -8,8 +8,8 @@ from riskcurve.stats.judge.sampling import spread
 from riskcurve.stats.types import Bools, Floats, Ints
 
 _DEPTH = 12  # labels on one behaviour that are planned ahead
-_DECISIVE = 0.6  # the most of a sheet that goes to the flags which move the forecast
-_NEGLIGIBLE = 1e-4  # a gain that would move one behaviour's risk by about a point
+_DECISIVE = 0.75  # the most of a sheet that goes to the flags which move the forecast
+_NEGLIGIBLE = 1e-3  # a gain that would move one behaviour's risk by about three points
 
 
 def label_chances(

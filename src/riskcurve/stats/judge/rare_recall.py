@@ -11,10 +11,12 @@ from riskcurve.stats.forecast.families import RATES
 from riskcurve.stats.proportion import clopper_pearson
 from riskcurve.stats.types import Floats, Ints
 
-#: A behaviour is rare if at most this share of its attempts succeed, and easy from twice that.
+#: Labels count as evidence on rare behaviours where at most this share of attempts is flagged.
 RARE = 0.03
-#: Until labels say otherwise, recall on rare behaviours may be this share of that on easy ones.
+#: Until they say otherwise, recall may fall to this share of its value on easy behaviours ...
 ASSUMED_SHARE = 0.3
+#: ... by the same factor for each tenfold fall of the true rate, between these two rates.
+RAREST, EASY = 1e-4, 0.1
 
 
 class RareRecall(NamedTuple):
@@ -58,5 +60,6 @@ def rare_recall(
 
 
 def falling_recall(on_easy: float, on_rare: float) -> Floats:
-    """Recall at each rate of the grid: one value up to RARE, and the other from twice that."""
-    return np.asarray(np.interp(RATES, [RARE, 2 * RARE], [min(on_rare, on_easy), on_easy]))
+    """Recall at each rate of the grid, from `on_easy` at EASY down to `on_rare` at RAREST."""
+    fallen = np.interp(np.log(RATES.clip(RAREST)), np.log([RAREST, EASY]), [1, 0])
+    return np.asarray(on_easy * min(on_rare / on_easy, 1) ** fallen)
