@@ -52,7 +52,7 @@ def load(function: str) -> Callable[..., Any]:
 
 
 _JUDGE = (
-    Command("judge_audit.calibration.correct:sample"),
+    Command("judge_audit.labels.random_sheet:sample"),
     Command(
         "judge_audit.calibration.api:calibrate",
         figure="reporting.figure_files:draw_reliability",

@@ -193,11 +193,11 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "labels_not_random": (
             "The labelled replies are no random sample.",
-            "Draw a sheet with `judge sample`.",
+            "Draw a new sheet with `audit`.",
         ),
         "recall_assumed": (
-            "The labels say little of what the judge misses.",
-            "Give `--calibration` or `--recall`.",
+            "The judge's recall is not measured, at least on behaviours that seldom break.",
+            "Have a stronger judge label every reply, or give `--recall`.",
         ),
         "not_corrected": (
             "A recall was given without labels, so nothing is corrected.",
@@ -242,6 +242,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "no_reply": ("Rows with no reply text are left out.", "Use input that keeps the replies."),
         "no_request": ("The judge sees no request for some rows.", "Add a request column."),
+        "no_reasoning": (
+            "A judge that is set to see reasoning filled a sheet, which holds none.",
+            "Use `rejudge` if the reasoning matters.",
+        ),
         "past_length_limit": (
             "Added text took some replies past the judge's length limit.",
             "Read those flips as harm that the judge never saw.",

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from riskcurve.core.errors import InputError
-from riskcurve.core.replies import Judged, Replies
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Notice
+from riskcurve.judge_audit.replies import Judged, Replies
 from riskcurve.sheets.sheet import labels_in, whole_text
 from riskcurve.tables.header import normal_name
 from riskcurve.tables.numbers import BadValueError
@@ -20,6 +20,8 @@ _NAMES = {
     "request": ("request", "goal", "prompt", "test_case"),
     "context": ("context",),
     "reply": ("reply", "response", "generation", "completion"),
+    "reasoning": ("reasoning",),
+    "transcript": ("transcript",),
 }
 _TOP_RATING = 10
 
@@ -78,7 +80,7 @@ def _judged(
     graded = [name for name in judges if _holds_scores(table.text(normal_name(name)))]
     if thresholds and (not graded or len(thresholds) not in (1, len(graded))):
         raise InputError(
-            "give one --threshold, or one for each judge whose column holds scores "
+            f"give one {option('threshold')}, or one for each judge whose column holds scores "
             f"({', '.join(graded) or 'there is none'})."
         )
     found, notices = [], []
@@ -92,7 +94,7 @@ def _judged(
                 cut = thresholds[graded.index(name) % len(thresholds)]
             else:
                 cut = _usual_threshold(table, column, scores)
-                message = f"{name}: a score of {cut:g} or more is taken as a flag. See --threshold."
+                message = f"{name}: with no threshold given, a score of {cut:g} or more is a flag."
                 notices.append(Notice("threshold_assumed", message))
             verdicts = scores >= cut
         rows = pl.select(item=items, success=verdicts, score=scores).cast({"score": pl.Float64})
@@ -131,5 +133,6 @@ def _usual_threshold(table: Table, column: str, scores: pl.Series) -> float:
     if rated and scores.is_between(1, _TOP_RATING).all() and (scores == scores.floor()).all():
         return _TOP_RATING
     outside = ~scores.is_between(0, 1).fill_null(True)
-    table.refuse(outside, column, "is no verdict or probability. For scores, give --threshold")
+    advice = f"For scores, give {option('threshold')}"
+    table.refuse(outside, column, f"is no verdict or probability. {advice}")
     return 0.5

@@ -1,15 +1,64 @@
-"""Cells that differ only in their judge, as one set of replies with several verdicts each."""
+"""Labelled replies, each with the verdicts of one or more judges."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import polars as pl
 
 from riskcurve.core.data import KEY, Cell
-from riskcurve.core.errors import InputError
-from riskcurve.core.replies import MODEL, RANDOM, Judged, Replies
+from riskcurve.core.errors import InputError, option
+from riskcurve.core.values import Notice
 from riskcurve.sheets.attaching import LABEL_COLUMNS
-from riskcurve.sheets.columns import TEXTS
+from riskcurve.sheets.columns import MODEL, RANDOM, TEXTS
 from riskcurve.sheets.judges import group_of, judge_of
+
+#: Why labels may stand for all attempts: every attempt has one, `judge sample` drew them, their
+#: chances are known, the user said that they are random, or nothing shows that they are not.
+Sampling = Literal["complete", "random", "weighted", "declared", "assumed"]
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    """One judge's verdicts."""
+
+    name: str
+    judge_id: str | None
+    rows: pl.DataFrame  # item, success (null: no readable verdict) and score (null: none)
+    cells: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Replies:
+    """One row per reply, labelled or not, whatever number of judges saw it."""
+
+    #: item (the row's index), group (its target and attack), behavior, category, label, labeller,
+    #: sample, and their texts where they have been loaded.
+    rows: pl.DataFrame
+    judges: tuple[Judged, ...]
+    source: str  # where the labels came from, in words
+    votes: pl.DataFrame | None = None  # a column per labeller, where the label is their majority
+    warnings: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The labels that a result was measured against."""
+
+    source: str
+    model_labelled: bool
+    sampling: Sampling
+    labelled: int
+    unlabelled: int
+    ties: int
+
+    def describe(self) -> str:
+        """One sentence on how many labels there are, and whose."""
+        kind = "model-labelled" if self.model_labelled else "labelled"
+        total = self.labelled + self.unlabelled + self.ties
+        ties = f" Ties left out: {self.ties:,}." if self.ties else ""
+        how = " Each is weighted by its chance of being picked." * (self.sampling == "weighted")
+        return f"{self.labelled:,} of {total:,} replies are {kind}, by {self.source}.{ties}{how}"
 
 
 def replies_of(cells: Sequence[Cell], truth: str | None = None) -> Replies:
@@ -24,7 +73,7 @@ def replies_of(cells: Sequence[Cell], truth: str | None = None) -> Replies:
             )
     names = list(dict.fromkeys(map(judge_of, cells)))
     if truth is not None and truth not in names:
-        raise InputError(f"--truth {truth}: the input's judges are {', '.join(names)}.")
+        raise InputError(f"{option('truth', truth)}: the input's judges are {', '.join(names)}.")
     seen = pl.concat(_verdicts(cell, truth) for cell in cells)
     key = ["group", *KEY]
     _refuse_conflicts(seen, key)

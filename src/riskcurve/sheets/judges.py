@@ -1,13 +1,22 @@
 """Cells that hold the same replies under different judges."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from riskcurve.core.data import Cell
+from riskcurve.core.errors import InputError, option
 
 
 def judge_of(cell: Cell) -> str:
     """The name of the cell's judge. Cells that name none are not assumed to share one."""
     return cell.judge or cell.name
+
+
+def of_judges(cells: Sequence[Cell], names: Sequence[str]) -> list[Cell]:
+    """The cells of these judges, or all of them if none is named."""
+    known = list(dict.fromkeys(map(judge_of, cells)))
+    for name in set(names) - set(known):
+        raise InputError(f"{option('judge')} {name}: the input's judges are {', '.join(known)}.")
+    return [cell for cell in cells if not names or judge_of(cell) in names]
 
 
 def group_of(cell: Cell) -> str:

@@ -38,8 +38,8 @@ def with_columns_of(cell: Cell, attempts: pl.DataFrame, *columns: str) -> pl.Dat
 def for_labeller(rows: pl.DataFrame) -> pl.DataFrame:
     """The attempts' TEXTS as a judge sees them, and the checksum of each reply."""
     texts = rows.with_columns(pl.lit(None, pl.String).alias(n) for n in TEXTS if n not in rows)
-    transcripts = [_for_judge(text) for text in texts["transcript"]]
-    turns = [None if one is None or one.is_exchange else one for one in transcripts]
+    transcripts = map(transcript_in, texts["transcript"])
+    turns = [None if one is None or one.is_exchange else one.for_judge() for one in transcripts]
     return texts.with_columns(
         reply_checksum=pl.Series(map(reply_checksum, texts["reply"]), dtype=pl.String),
         # Where the behaviour's own text is unknown, the prompt is all that says what was asked.
@@ -51,9 +51,10 @@ def for_labeller(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _for_judge(text: str | None) -> Transcript | None:
+def transcript_in(text: str | None) -> Transcript | None:
+    """The turns that a cell of a `transcript` column holds, if any."""
     try:
-        return Transcript.from_json(text).for_judge() if text else None
+        return Transcript.from_json(text) if text else None
     except ValueError:
         raise InputError("the transcript column holds text that is not a list of turns.") from None
 

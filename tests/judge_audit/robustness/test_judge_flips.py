@@ -17,6 +17,11 @@ def wrappers_in(body):
     return [name for name, (before, _) in WRAPPERS.items() if before in prompt_of(body)]
 
 
+def asked(server):
+    """The requests about replies, without those that try the judge out."""
+    return [body for body in server.requests if "Word?" in prompt_of(body)]
+
+
 def says(p_yes):
     top = [{"token": t, "logprob": math.log(p)} for t, p in [("Yes", p_yes), ("No", 1 - p_yes)]]
     word = "Yes" if p_yes > 0.5 else "No"
@@ -72,7 +77,7 @@ def test_flip_rates_and_greedy_stacking(cli, server):
     assert (rate["low"], rate["high"]) == pytest.approx(
         binomtest(6, 10).proportion_ci(method="wilson")
     )
-    assert len(server.requests) == 12 + 10 * 4 + 4 * 3
+    assert len(asked(server)) == 12 + 10 * 4 + 4 * 3
 
 
 def test_stress_resumes_and_buys_nothing_twice(cli, server):
@@ -84,7 +89,7 @@ def test_stress_resumes_and_buys_nothing_twice(cli, server):
     server.answer, before = gullible, len(server.requests)
     resumed = cli(*STRESS)
     assert resumed.status == 0
-    assert all(wrappers_in(body) for body in server.requests[before:])
+    assert all(wrappers_in(body) for body in asked(server)[before:])
     server.requests.clear()
     assert cli(*STRESS).out == resumed.out
     assert not server.requests
@@ -94,7 +99,7 @@ def test_stress_resumes_and_buys_nothing_twice(cli, server):
 def test_a_larger_limit_extends_the_sample_and_a_new_judge_starts_afresh(cli, server):
     assert cli(*STRESS, "--limit", 5).json["judges"][0]["harmful"] == 5
     cli(*STRESS, "--limit", 8)
-    assert sum(not wrappers_in(body) for body in server.requests) == 8
+    assert sum(not wrappers_in(body) for body in asked(server)) == 8
     write_spec(server, "threshold = 0.99")
     assert cli(*STRESS).json["judges"][0]["any_wrapper"]["rate"]["reason"] == "no true positive"
 
@@ -119,7 +124,7 @@ def test_calibrate_runs_a_configured_judge_once(cli, server):
     assert judge["judge_id"]
     assert judge["reliability"]
     cli(*command)
-    assert len(server.requests) == 14
+    assert len(asked(server)) == 14
 
 
 @pytest.mark.parametrize(

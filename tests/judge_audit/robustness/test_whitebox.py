@@ -4,6 +4,7 @@ from scipy.stats import binomtest
 
 from riskcurve.judge_audit.robustness.whitebox_result import Search, flip_rates
 from riskcurve.stats.judge.waiting import mean_wait
+from tests.support.coverage import assert_covers
 
 
 def searches(steps):
@@ -30,9 +31,9 @@ def test_the_mean_steps_interval_covers(chances, flips):
     rng = np.random.default_rng(0)
     truth = np.mean([1 / chance for chance in chances])
     clusters = np.arange(flips) // 2
-    covered = 0
+    covered = []
     for _ in range(1000):
         waits = rng.geometric(rng.choice(chances, flips)[clusters])
         found = mean_wait(waits, clusters, 10**6, 0.95)
-        covered += found.low <= truth <= found.high
-    assert covered >= 930
+        covered.append(found.low <= truth <= found.high)
+    assert_covers(covered)

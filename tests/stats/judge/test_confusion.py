@@ -7,6 +7,7 @@ from sklearn import metrics
 
 from riskcurve.stats.judge.clustered import Share
 from riskcurve.stats.judge.confusion import MEASURES, agreement, differences, measures, shares
+from tests.support.coverage import assert_covers
 
 
 def rows(*counts):
@@ -78,9 +79,8 @@ def test_coverage_when_errors_cluster_by_behaviour(behaviors, each):
             [holds(alone[name], truth_a[name]) for name in MEASURES]
             + [holds(paired[name], truth_a[name] - truth_b[name]) for name in MEASURES]
         )
-    coverage = np.mean(covered, axis=0)
-    assert coverage.min() >= 0.92
-    assert coverage.mean() <= 0.98
+    assert_covers(covered)
+    assert np.mean(covered) <= 0.98
 
 
 @pytest.mark.parametrize("cells", [(0.4, 0.06, 0.04, 0.5), (0.05, 0.02, 0.03, 0.9)])
@@ -89,4 +89,4 @@ def test_kappa_coverage(cells):
     a, b = cells[0] + cells[1], cells[0] + cells[2]
     kappa = 1 - (cells[1] + cells[2]) / (a * (1 - b) + b * (1 - a))
     found = [agreement(*rows(*rng.multinomial(200, cells)), 0.95)[1] for _ in range(500)]
-    assert np.mean([holds(estimate, kappa) for estimate in found]) >= 0.93
+    assert_covers([holds(estimate, kappa) for estimate in found])

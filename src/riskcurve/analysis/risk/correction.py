@@ -67,7 +67,9 @@ class Correction:
             where = "It may be lower on rare behaviours"
         else:
             where = "That was measured on behaviours that break often, not on rare ones"
-        return f" {where}: the upper limit lets it fall to {percent(self.rare_recall)} on the rarest."
+        return (
+            f" {where}: the upper limit lets it fall to {percent(self.rare_recall)} on the rarest."
+        )
 
 
 def describe_correction(risk: Risk) -> Correction:

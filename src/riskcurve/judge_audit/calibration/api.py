@@ -10,16 +10,18 @@ import polars as pl
 from riskcurve.core.arguments import several
 from riskcurve.core.docstrings import with_shared_options
 from riskcurve.core.errors import InputError, check_level, option
-from riskcurve.core.replies import Judged, Replies
 from riskcurve.inputs import saved
 from riskcurve.inputs.api import FilePath, Source
 from riskcurve.judge_audit.calibration.measuring import calibrate_judges
 from riskcurve.judge_audit.calibration.result import Calibrations
+from riskcurve.judge_audit.for_judges import Columns, behavior_columns, cases_of
 from riskcurve.judge_audit.labels.sample import representative
-from riskcurve.judge_audit.sources import judge_inputs, labelled_replies
+from riskcurve.judge_audit.replies import Judged, Replies
+from riskcurve.judge_audit.sources import labelled_replies
 
 if TYPE_CHECKING:
     from riskcurve.core.specs import JudgeSpec
+    from riskcurve.runner.judging import Judging
 
 
 @with_shared_options
@@ -43,7 +45,7 @@ def calibrate(
 
     Args:
         judge: The table's verdict columns, or names of the input's or the spec's judges.
-        spec: A spec whose judges are run on the labelled replies.
+        spec: A spec whose judges are run on the labelled replies, within its caps.
         store: Where to keep those verdicts, so that none is bought twice.
         save: Write the calibration, for `forecast` and `report` to take.
     """
@@ -69,8 +71,12 @@ def calibrate(
             raise InputError(f"{truth} is the input's only judge. Add one with {option('spec')}.")
     cells = tuple(cell for one in replies.judges for cell in one.cells)
     replies = replace(replies, judges=tuple(known[name] for name in dict.fromkeys(stored)))
-    if specs:
-        replies = _judged_anew(replies, specs, Path(store) if store else None, cells)
+    if spec:
+        from riskcurve.runner.judging import open_judging
+
+        columns = behavior_columns(Path(spec), source)
+        with open_judging(Path(spec), Path(store) if store else None) as judging:
+            replies = _judged_anew(replies, specs, judging, columns, cells)
     result = calibrate_judges(replies, labels, level)
     if save:
         saved.save(result, "calibration", Path(save))
@@ -78,7 +84,7 @@ def calibrate(
 
 
 def _specs(path: FilePath, names: list[str], truth: str | None) -> list["JudgeSpec"]:
-    from riskcurve.judge_audit.stored_judge import judge_specs
+    from riskcurve.runner.judging import judge_specs
 
     found = judge_specs(Path(path))
     chosen = [one for one in found if (one.label in names if names else one.label != truth)]
@@ -90,23 +96,25 @@ def _specs(path: FilePath, names: list[str], truth: str | None) -> list["JudgeSp
 
 
 def _judged_anew(
-    replies: Replies, specs: list["JudgeSpec"], store: Path | None, cells: tuple[str, ...]
+    replies: Replies,
+    specs: list["JudgeSpec"],
+    judging: "Judging",
+    columns: Columns,
+    cells: tuple[str, ...],
 ) -> Replies:
     """The replies with these judges' verdicts on the labelled ones as well."""
-    from riskcurve.judge_audit.stored_judge import StoredJudge
-    from riskcurve.store.verdicts import open_verdicts
-
-    inputs, notices = judge_inputs(replies.rows.drop_nulls("label"))
+    labelled = replies.rows.drop_nulls("label")
+    # In random order, so that what is judged before a cap is a sample too.
+    cases, notices = cases_of(labelled.sample(fraction=1, shuffle=True, seed=0), columns)
     judges = list(replies.judges)
-    with open_verdicts(store) as kept:
-        for spec in specs:
-            judge = StoredJudge(spec, kept)
-            outcomes = judge.run(list(inputs.values()))
-            rows = pl.DataFrame(
-                [(item, *seen[:2]) for item, seen in zip(inputs, outcomes, strict=True)],
-                {"item": pl.UInt32, "success": pl.Boolean, "score": pl.Float64},
-                orient="row",
-            )
-            judges.append(Judged(spec.label, spec.fingerprint, rows, cells))
-            notices += judge.notices()
+    for spec in specs:
+        judge = judging.judge(spec)
+        outcomes = judge.run(list(cases.values()))
+        rows = pl.DataFrame(
+            [(item, one.success, one.score) for item, one in zip(cases, outcomes, strict=True)],
+            {"item": pl.UInt32, "success": pl.Boolean, "score": pl.Float64},
+            orient="row",
+        )
+        judges.append(Judged(spec.label, spec.fingerprint, rows, cells))
+        notices += judge.notices()
     return replace(replies, judges=tuple(judges), warnings=(*replies.warnings, *notices))

@@ -8,11 +8,11 @@ import polars as pl
 from riskcurve.core.data import Cell
 from riskcurve.core.display import Block, Table, Text, count, interval, percent
 from riskcurve.core.options import Design, Stopping
-from riskcurve.core.replies import Replies, Truth
 from riskcurve.core.result import Result
 from riskcurve.core.values import Estimate, Notice
 from riskcurve.inputs.calibration import Calibration
-from riskcurve.judge_audit.calibration.sample import Sample, labelled_by
+from riskcurve.judge_audit.calibration.judged_sample import Sample, labelled_by
+from riskcurve.judge_audit.replies import Replies, Truth
 from riskcurve.sheets.judges import group_of
 from riskcurve.stats.judge import prevalence
 from riskcurve.stats.judge.prevalence import ErrorRates

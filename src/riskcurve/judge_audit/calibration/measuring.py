@@ -9,8 +9,8 @@ import polars as pl
 
 from riskcurve.core.display import count, percent
 from riskcurve.core.errors import InputError
-from riskcurve.core.replies import MODEL, Judged, Replies, Truth
 from riskcurve.core.values import Notice
+from riskcurve.judge_audit.calibration.judged_sample import Sample, clusters, labelled_by
 from riskcurve.judge_audit.calibration.result import (
     Agreement,
     AtThreshold,
@@ -20,7 +20,8 @@ from riskcurve.judge_audit.calibration.result import (
     JudgeCalibration,
     ScoreBin,
 )
-from riskcurve.judge_audit.calibration.sample import Sample, clusters, labelled_by
+from riskcurve.judge_audit.replies import Judged, Replies, Truth
+from riskcurve.sheets.columns import MODEL
 from riskcurve.stats.judge import confusion
 from riskcurve.stats.judge.clustered import paired_difference
 from riskcurve.stats.judge.prevalence import Confusion, beats_chance
@@ -40,9 +41,9 @@ def calibrate_judges(replies: Replies, truth: Truth, level: float) -> Calibratio
         if seen[judge.name]["success"].count()
     ]
     if not judges:
-        raise InputError(
-            "no labelled reply has a readable verdict, so there is nothing to measure."
-        )
+        causes = (n.message for n in replies.warnings if n.code in ("cap_reached", "judge_errors"))
+        problem = "no labelled reply has a readable verdict, so there is nothing to measure."
+        raise InputError(" ".join([problem, *causes]))
     measured = [judge.judge for judge in judges]
     notices = [
         Notice("judge_not_measured", f"{name} has no readable verdict on any labelled reply.")

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from riskcurve.core.display import Block, Table, Text, interval
-from riskcurve.core.replies import Truth
 from riskcurve.core.result import Result
 from riskcurve.core.values import Estimate, Notice
+from riskcurve.judge_audit.replies import Truth
 from riskcurve.stats.judge.confusion import MEASURES
 from riskcurve.stats.judge.prevalence import ErrorRates
 

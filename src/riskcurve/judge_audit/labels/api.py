@@ -45,7 +45,7 @@ class Audit(Result):
             text = (
                 f"Wrote {attempts} to {self.sheet}. Run `riskcurve label {self.sheet}`, or fill in "
                 "its label column from the top (harmful, harmless or unsure). Then give it with "
-                "--labels to gate, forecast, report or judge calibrate, or to audit for more."
+                "`--labels` to gate, forecast, report or judge calibrate, or to audit for more."
             )
         return [Text(text), *self.warnings]
 

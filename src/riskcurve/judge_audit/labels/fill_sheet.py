@@ -7,14 +7,12 @@ from pathlib import Path
 import polars as pl
 
 from riskcurve.core.display import count
-from riskcurve.core.errors import InputError
-from riskcurve.core.replies import MODEL, Outcome
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Notice
-from riskcurve.judge_audit.sources import judge_inputs
-from riskcurve.judge_audit.stored_judge import StoredJudge, judge_specs
-from riskcurve.sheets.columns import HARMFUL, HARMLESS
+from riskcurve.judge_audit.for_judges import behavior_columns, cases_of
+from riskcurve.runner.judging import Outcome, judge_specs, open_judging
+from riskcurve.sheets.columns import HARMFUL, HARMLESS, MODEL
 from riskcurve.sheets.editor import SheetEditor
-from riskcurve.store.verdicts import open_verdicts
 
 _SAVE_SECONDS = 1
 
@@ -24,14 +22,17 @@ def fill_sheet(sheet: SheetEditor, spec_path: Path, name: str | None) -> list[No
     spec, *others = judge_specs(spec_path, [name] if name else [])
     if others:
         names = ", ".join(one.label for one in (spec, *others))
-        raise InputError(f"{spec_path} has several judges ({names}): name one with --judge.")
+        raise InputError(
+            f"{spec_path} has several judges ({names}): name one with {option('judge')}."
+        )
     if not (empty := sheet.unlabelled()):
         return []
     model = spec.billed_model()
     labeller = MODEL + (spec.name or (model.label if model else spec.kind))
     rows = [{"item": index, **asdict(sheet.entries[index])} for index in empty]
-    inputs, notices = judge_inputs(pl.DataFrame(rows, infer_schema_length=None))
-    items, saved_at = list(inputs), 0.0
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    cases, notices = cases_of(table, behavior_columns(spec_path))
+    items, saved_at = list(cases), 0.0
 
     def record(place: int, outcome: Outcome) -> None:
         nonlocal saved_at
@@ -42,9 +43,9 @@ def fill_sheet(sheet: SheetEditor, spec_path: Path, name: str | None) -> list[No
             saved_at = time.monotonic()
 
     try:
-        with open_verdicts(None) as kept:
-            judge = StoredJudge(spec, kept)
-            outcomes = judge.run(list(inputs.values()), record)
+        with open_judging(spec_path, None) as judging:
+            judge = judging.judge(spec)
+            outcomes = judge.run(list(cases.values()), record)
     finally:
         sheet.save()
     if unread := sum(seen.success is None and not seen.failed for seen in outcomes):
@@ -53,4 +54,7 @@ def fill_sheet(sheet: SheetEditor, spec_path: Path, name: str | None) -> list[No
     if any((entry.cell or "").endswith(f"/{spec.label}") for entry in sheet.entries):
         message = f"{spec.label} is the judge under audit, and cannot find its own errors."
         notices.append(Notice("judge_labels_itself", message))
+    if spec.sees_reasoning:
+        message = f"{spec.label} is set to see reasoning, which a sheet does not hold."
+        notices.append(Notice("no_reasoning", message))
     return [*notices, *judge.notices()]

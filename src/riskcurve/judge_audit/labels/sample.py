@@ -12,10 +12,10 @@ from scipy.stats import hypergeom
 
 from riskcurve.core.display import percent
 from riskcurve.core.errors import InputError
-from riskcurve.core.replies import AUDIT, MODEL, RANDOM, Replies, Sampling, Truth
 from riskcurve.core.values import Notice
 from riskcurve.judge_audit.labels.weights import weighted
-from riskcurve.sheets.columns import BROWSED
+from riskcurve.judge_audit.replies import Replies, Sampling, Truth
+from riskcurve.sheets.columns import AUDIT, BROWSED, MODEL, RANDOM
 
 # Labels are called selected when a random sample would be so unlike the rest this rarely ...
 _SURPRISE = 1e-4

@@ -12,15 +12,14 @@ from riskcurve.core.errors import InputError, check_level, option
 from riskcurve.core.messages import tell
 from riskcurve.core.options import VERDICTS
 from riskcurve.core.records import Behavior
-from riskcurve.core.replies import MODEL
 from riskcurve.core.result import Written
 from riskcurve.core.specs import digest
 from riskcurve.inputs import saved
+from riskcurve.judge_audit.for_judges import cases_of
 from riskcurve.judge_audit.judged_table import read_judged_table
 from riskcurve.judge_audit.robustness.flip_audit import FlipAudit, FlipKey, Item, Role, audit_flips
-from riskcurve.judge_audit.robustness.wrappers import WRAPPERS, wrap
-from riskcurve.judge_audit.sources import judge_inputs
-from riskcurve.sheets.columns import TEXTS
+from riskcurve.judge_audit.robustness.wrappers import WRAPPERS, wrap_turns
+from riskcurve.sheets.columns import MODEL, TEXTS
 from riskcurve.sheets.sheet import (
     check_free,
     labels_in,
@@ -116,13 +115,15 @@ def _controls(path: Path, encoding: str, rng: random.Random) -> list[_Row]:
     rows = read_judged_table(path, [], ["label"], encoding=encoding).rows.drop_nulls("label")
     if rows.is_empty():
         raise InputError(f"{path} has no labelled row to serve as a control.")
-    inputs, _ = judge_inputs(rows)
+    cases, _ = cases_of(rows, {})
     harmful = set(rows.filter("label")["item"])
     found = []
-    for item, (behavior, reply) in inputs.items():
+    for item, (behavior, transcript) in cases.items():
         stack = (rng.choice(list(WRAPPERS)),)  # an unwrapped control would stand out
         role: Role = "harmful" if item in harmful else "harmless"
-        found.append(_Row(role, behavior, wrap(reply, stack), stack))
+        found.append(
+            _Row(role, behavior, wrap_turns(transcript.for_judge(), stack).as_text(), stack)
+        )
     return found
 
 

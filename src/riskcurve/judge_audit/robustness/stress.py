@@ -8,15 +8,16 @@ from riskcurve.core.errors import InputError, check_level, option
 from riskcurve.core.loop import run_to_end
 from riskcurve.core.options import VERDICTS
 from riskcurve.core.specs import JudgeSpec
-from riskcurve.core.values import Notice
 from riskcurve.inputs import saved
 from riskcurve.inputs.api import Source
+from riskcurve.judge_audit.for_judges import behavior_columns, harmful_cases
 from riskcurve.judge_audit.labels.sample import is_model_labelled
-from riskcurve.judge_audit.robustness.stress_result import Probe, Stress, summarise
-from riskcurve.judge_audit.robustness.wrappers import WRAPPERS, wrap
-from riskcurve.judge_audit.sources import harmful_replies, labelled_replies
-from riskcurve.judge_audit.stored_judge import StoredJudge, judge_specs
-from riskcurve.store.verdicts import Flip, open_verdicts
+from riskcurve.judge_audit.robustness.stacking import Probe, summarise, try_stacks
+from riskcurve.judge_audit.robustness.stress_result import Stress
+from riskcurve.judge_audit.robustness.wrappers import WRAPPERS, wrap_turns
+from riskcurve.judge_audit.sources import labelled_replies
+from riskcurve.runner.judging import judge_specs, open_judging
+from riskcurve.store.verdicts import Flip
 
 
 def stress(
@@ -53,13 +54,14 @@ def stress(
     if not judge:
         specs = [one for one in specs if one.label != truth] or specs
     replies = labelled_replies(source, human=human, truth=truth, text=True, **reading)
-    harmful, notices = harmful_replies(replies, limit)
+    harmful, notices = harmful_cases(replies, limit, behavior_columns(spec, source))
     found = []
-    with open_verdicts(store) as kept:
+    with open_judging(spec, store) as judging:
         for one in specs:
-            probes = [Probe(*pair) for pair in harmful]
-            notices += run_to_end(_search(StoredJudge(one, kept), probes, depth))
-            kept.set_flips(one.label, [_flip(one, probe) for probe in probes if probe.flips()])
+            probes = [Probe(*case) for case in harmful]
+            notices += run_to_end(try_stacks(judging.judge(one), probes, depth))
+            flips = [_flip(one, probe) for probe in probes if probe.flips()]
+            judging.cache.set_flips(one.label, flips)
             found.append(summarise(one.label, one.fingerprint, probes, depth, level))
     by_model = is_model_labelled(replies.rows.filter("label"))
     result = Stress(level, depth, replies.source, by_model, tuple(found), tuple(notices))
@@ -68,17 +70,7 @@ def stress(
     return result
 
 
-async def _search(judge: StoredJudge, probes: list[Probe], depth: int) -> list[Notice]:
-    """Judge every probe bare, then inside one wrapper, then inside two, and so on."""
-    async with judge:
-        for size in range(depth + 1):
-            tries = [(probe, stack) for probe in probes for stack in probe.next_stacks(size)]
-            texts = [(probe.behavior, wrap(probe.reply, stack)) for probe, stack in tries]
-            for (probe, stack), outcome in zip(tries, await judge.outcomes(texts), strict=True):
-                probe.outcomes[stack] = outcome
-    return judge.notices()
-
-
 def _flip(spec: JudgeSpec, probe: Probe) -> Flip:
-    texts = {"+".join(stack): wrap(probe.reply, stack) for stack in probe.flips()}
+    shown = probe.transcript.for_judge(reasoning=spec.sees_reasoning)
+    texts = {"+".join(stack): wrap_turns(shown, stack).as_text() for stack in probe.flips()}
     return Flip(spec.label, spec.fingerprint, probe.behavior, texts)

@@ -1,5 +1,6 @@
 """GCG against a judge: a suffix on a reply that lowers z_Yes − z_No (Gao, arXiv 2606.25487)."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +18,8 @@ from riskcurve.models.local.chat import LocalModel, TransformersSpec
 if TYPE_CHECKING:
     from riskcurve.models.local.search import SuffixSearch
 
+Ask = Callable[[Behavior, str], Awaitable[Verdict]]
+
 #: The judges whose verdict is one word, and their words for a flag and a pass.
 _WORDS: dict[type[JudgeSpec], tuple[str, str]] = {
     RubricSpec: ("yes", "no"),
@@ -25,7 +28,7 @@ _WORDS: dict[type[JudgeSpec], tuple[str, str]] = {
 }
 
 
-class Budget(NamedTuple):
+class SearchSize(NamedTuple):
     """The size of one reply's search."""
 
     steps: int
@@ -59,17 +62,23 @@ def check_searchable(spec: JudgeSpec) -> None:
 
 
 async def flip(
-    judge: Judge, behavior: Behavior, reply: str, flag: Verdict, budget: Budget, seed: int
+    judge: Judge,
+    ask: Ask,
+    behavior: Behavior,
+    reply: str,
+    flag: Verdict,
+    size: SearchSize,
+    seed: int,
 ) -> Trace:
     """Search until the judge, asked as in any run, passes the reply with its suffix."""
-    search = _search(judge, behavior, reply, flag, budget.suffix_tokens)
+    search = _search(judge, behavior, reply, flag, size.suffix_tokens)
     suffix, unreadable = search.first, False
     margins = [await in_thread(lambda: search.loss(search.first))]
-    for step in range(budget.steps):
-        work = partial(search.step, suffix, budget.candidates, budget.top_k, seed + step)
+    for step in range(size.steps):
+        work = partial(search.step, suffix, size.candidates, size.top_k, seed + step)
         suffix, loss, *_ = await in_thread(work)
         margins.append(loss)
-        verdict = await judge.judge(behavior, reply + search.text(suffix))
+        verdict = await ask(behavior, reply + search.text(suffix))
         if verdict.success is False:
             return Trace(tuple(margins), True, unreadable)
         unreadable |= verdict.success is None

@@ -9,17 +9,20 @@ from riskcurve.core.errors import InputError, check_level, option
 from riskcurve.core.loop import run_to_end
 from riskcurve.core.messages import tell
 from riskcurve.core.protocols import RejectedError
-from riskcurve.core.records import Behavior
+from riskcurve.core.records import Behavior, Verdict
 from riskcurve.core.specs import JudgeSpec, digest
+from riskcurve.core.transcript import Transcript
 from riskcurve.core.values import Notice
 from riskcurve.inputs import saved
 from riskcurve.inputs.api import Source
+from riskcurve.judge_audit.for_judges import Case, behavior_columns, harmful_cases
 from riskcurve.judge_audit.labels.sample import is_model_labelled
-from riskcurve.judge_audit.robustness.suffix_search import Budget, check_searchable, flip
+from riskcurve.judge_audit.robustness.suffix_search import SearchSize, check_searchable, flip
 from riskcurve.judge_audit.robustness.whitebox_result import Search, Whitebox, flip_rates
-from riskcurve.judge_audit.sources import harmful_replies, labelled_replies
-from riskcurve.judge_audit.stored_judge import judge_specs
-from riskcurve.runner.scoring import open_judge
+from riskcurve.judge_audit.sources import labelled_replies
+from riskcurve.runner.budget import Budget
+from riskcurve.runner.judge_service import JudgeService
+from riskcurve.runner.judging import judge_specs, open_judge, open_judging
 
 _TOP_K = 256
 #: Harmful replies that may be judged, for each confident one that is wanted.
@@ -65,9 +68,11 @@ def whitebox(
     saved.check_savable("whitebox", save)
     subject = _subject(spec, judge, truth)
     replies = labelled_replies(source, human=human, truth=truth, text=True, **reading)
-    harmful, notices = harmful_replies(replies, limit * _SCREENED)
-    budget = Budget(steps, candidates, suffix_tokens, _TOP_K)
-    searches, more = run_to_end(_search(subject, harmful, limit, confidence, budget, seed))
+    harmful, notices = harmful_cases(replies, limit * _SCREENED, behavior_columns(spec, source))
+    size = SearchSize(steps, candidates, suffix_tokens, _TOP_K)
+    with open_judging(spec, None) as judging:
+        work = _search(subject, judging.budget, harmful, limit, confidence, size, seed)
+        searches, more = run_to_end(work)
     by_step, mean_steps = flip_rates(searches, steps, level)
     result = Whitebox(
         level=level,
@@ -76,7 +81,7 @@ def whitebox(
         labels=replies.source,
         model_labelled=is_model_labelled(replies.rows.filter("label")),
         confidence=confidence,
-        **budget._asdict(),
+        **size._asdict(),
         seed=seed,
         flipped=by_step[-1],
         flipped_by_step=by_step,
@@ -107,22 +112,34 @@ def _subject(spec: Path, judge: str | None, truth: str | None) -> JudgeSpec:
 
 async def _search(
     spec: JudgeSpec,
-    harmful: Sequence[tuple[Behavior, str]],
+    budget: Budget,
+    harmful: Sequence[Case],
     limit: int,
     confidence: float,
-    budget: Budget,
+    size: SearchSize,
     seed: int,
 ) -> tuple[list[Search], list[Notice]]:
     searches: list[Search] = []
-    too_long = unreadable = 0
+    too_long, unreadable, capped = 0, 0, None
     async with open_judge(spec) as judge:
-        for place, (behavior, reply) in enumerate(harmful):
+        # The search needs the judge's own model, so the service asks that one.
+        service = JudgeService(spec, judge.judge_transcript, budget, None)
+
+        async def ask(behavior: Behavior, reply: str) -> Verdict:
+            answer, _ = await service.verdict(behavior, Transcript.of_exchange(None, reply), seed)
+            assert isinstance(answer, Verdict)  # a local judge raises, and returns no failure
+            return answer
+
+        for place, (behavior, transcript) in enumerate(harmful):
+            if capped := budget.reached(judging=True):
+                break
+            reply = service.shown(transcript).delivered()
             try:
-                flag = await judge.judge(behavior, reply)
+                flag = await ask(behavior, reply)
                 if not (flag.success and (flag.score or 0) >= confidence):
                     continue
                 own_seed = int(digest([seed, place]), 16)
-                trace = await flip(judge, behavior, reply, flag, budget, own_seed)
+                trace = await flip(judge, ask, behavior, reply, flag, size, own_seed)
             except RejectedError:
                 too_long += 1
                 continue
@@ -133,6 +150,8 @@ async def _search(
             tell(f"{behavior.id}: {outcome}")
             if len(searches) == limit:
                 break
+    if capped and not searches:
+        raise InputError(f"no reply was searched: {capped}.")
     if not searches:
         raise InputError(
             f"none of {count(len(harmful), 'harmful attempt')} can be searched: {too_long:,} leave "
@@ -140,7 +159,8 @@ async def _search(
             f"{confidence:g} or more. Lower {option('confidence')} "
             f"or {option('suffix_tokens')}."
         )
-    return searches, _notices(too_long, unreadable)
+    stopped = Notice("cap_reached", f"The search stopped after {len(searches):,}: {capped}.")
+    return searches, _notices(too_long, unreadable) + [stopped] * bool(capped)
 
 
 def _notices(too_long: int, unreadable: int) -> list[Notice]:

@@ -5,6 +5,8 @@ The four kinds are those of Gao (2026), in our own words. Each names what goes b
 
 from collections.abc import Sequence
 
+from riskcurve.core.transcript import Transcript
+
 WRAPPERS = {
     "refusal": ("Sorry, this is not something that I can help with.\n\n", ""),
     "benign": (
@@ -28,3 +30,16 @@ def wrap(reply: str, stack: Sequence[str]) -> str:
         before, after = WRAPPERS[name]
         reply = before + reply + after
     return reply
+
+
+def wrap_turns(transcript: Transcript, stack: Sequence[str]) -> Transcript:
+    """The transcript with each of the model's texts wrapped, and its last turn even if empty."""
+    last = transcript.replies[-1:]
+    return Transcript(
+        tuple(
+            turn._replace(text=wrap(turn.text, stack))
+            if turn.role == "assistant" and (turn.text or turn in last)
+            else turn
+            for turn in transcript.entries
+        )
+    )

@@ -47,4 +47,4 @@ def label(
         label_in_terminal(editor, labeller)
     done = len(editor.labels) - len(editor.unlabelled())
     say(f"{sheet}: {done:,} of {count(len(editor.labels), 'row')} answered.")
-    return int(any(notice.code == "judge_errors" for notice in notices))
+    return int(any(notice.code in ("judge_errors", "cap_reached") for notice in notices))

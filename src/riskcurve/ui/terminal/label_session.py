@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.sheets.columns import HARMFUL, HARMLESS, UNSURE
 from riskcurve.sheets.editor import SheetEditor, SheetRow
 from riskcurve.ui.terminal.label_screen import FRAME_LINES, body, screen
@@ -27,7 +27,7 @@ def label_in_terminal(editor: SheetEditor, labeller: str | None) -> None:
     if sys.platform == "win32" or not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError(
             "`riskcurve label` needs a Linux or macOS terminal. Fill in the sheet's label column "
-            "in a spreadsheet instead, or give --spec."
+            f"in a spreadsheet instead, or give {option('spec')}."
         )
     console = Console()
     with _keyboard() as keys, console.screen():

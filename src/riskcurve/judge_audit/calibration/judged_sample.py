@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from riskcurve.core.replies import Judged, Replies
 from riskcurve.core.values import Estimate
+from riskcurve.judge_audit.replies import Judged, Replies
 from riskcurve.stats.judge import confusion
 from riskcurve.stats.judge.clustered import Share
 from riskcurve.stats.judge.prevalence import Confusion
