@@ -111,7 +111,9 @@ def _search(
     answer = flag.answer or ""
     lead = model.network.encode(answer[: max(0, answer.lower().find(yes))].rstrip(" "))
     return SuffixSearch(
-        answer_margin(model.network, model.batch, lead, _ids(model, yes), _ids(model, no)),
+        answer_margin(
+            model.network, model.spec.batch_size, lead, _ids(model, yes), _ids(model, no)
+        ),
         lambda suffix: model.encode(judge.messages(behavior, reply + suffix)),
         tokens,
     )
