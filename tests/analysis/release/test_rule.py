@@ -10,8 +10,10 @@ import pytest
 import riskcurve
 from riskcurve import InputError
 from riskcurve.analysis.release.deciding import Evidence, Limit, decide
+from riskcurve.analysis.release.doubts import DOUBTS
 from riskcurve.core.gaps import PLANNED, Gap, gaps_as_text
 from riskcurve.core.values import Estimate
+from riskcurve.core.warnings import WARNINGS
 from tests.support.trial_tables import counts, trials
 
 RULE = {"at": 100, "max_asr": 0.2, "assume": "nothing"}
@@ -152,6 +154,12 @@ def test_a_pass_names_its_scope_its_judge_and_what_broke():
     for words in ("these 100 behaviours", "attack repeat", "judge guard", "b000 (1 of 1)"):
         assert words in repr(result)
     assert pickle.loads(pickle.dumps(result)) == result
+
+
+def test_a_pass_names_the_warnings_that_put_it_in_doubt():
+    pooled = pl.concat(counts([0] * 50, 100, seed=name, method=name) for name in "ab")
+    assert "attacks_pooled" in gate(pooled).headline
+    assert {code for topic in WARNINGS.values() for code in topic} >= DOUBTS
 
 
 def test_one_behaviour_can_be_limited():

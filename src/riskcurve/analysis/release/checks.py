@@ -9,6 +9,7 @@ from riskcurve.analysis.release.behavior_check import behavior_check
 from riskcurve.analysis.release.candidate import Candidate
 from riskcurve.analysis.release.cost_check import cost_check
 from riskcurve.analysis.release.deciding import Verdict, worst
+from riskcurve.analysis.release.doubts import doubt_caveats
 from riskcurve.analysis.release.grounds import gap_caveats, judge_words, scope_words
 from riskcurve.analysis.release.pairing import mismatches
 from riskcurve.analysis.release.regression_check import regression_check, shared_names
@@ -92,6 +93,7 @@ def _verdict(candidate: Candidate, baseline: Candidate | None, rule: Rule) -> Ce
         checks = [_nothing_judged(candidate, check, rule) for check in checks]
     verdict = worst(check.verdict for check in checks)
     caveats = [*(one for check in checks for one in check.caveats), *gap_caveats(candidate, rule)]
+    caveats += doubt_caveats(warnings)
     redo = any(check.verdict == "too_many_excluded" for check in checks)
     cells = candidate.cells
     return CellVerdict(
