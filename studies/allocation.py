@@ -1,6 +1,6 @@
 """When spending a fixed total on unbroken behaviours improves the forecast.
 
-Usage: python studies/allocation.py [RUNS]    (the table of docs/running.md)
+Usage: python studies/allocation.py [RUNS]
 
 Simulated behaviours go through the runner's own schedule, and then through `riskcurve.forecast`.
 """
@@ -15,9 +15,11 @@ from scipy.special import expit
 import riskcurve
 from riskcurve.core.records import Behavior
 from riskcurve.core.specs import Allocation
+from riskcurve.runner.allocations import allocate
+from riskcurve.runner.policy import Slots
 from riskcurve.runner.schedule import Schedule
 from riskcurve.stats.types import Floats
-from riskcurve.store.resume import Trial
+from riskcurve.store.trials import Trial
 
 BEHAVIORS, ATTEMPTS, MIN_ATTEMPTS, AT = 159, 60, 10, 1000
 World = Callable[[np.random.Generator], Floats]
@@ -34,13 +36,14 @@ WORLDS: dict[str, World] = {
 
 
 def counts(rates: Floats, allocation: Allocation, rng: np.random.Generator) -> pl.DataFrame:
-    trials = [Trial(i, Behavior(str(i), ""), 0, successes=[0]) for i in range(BEHAVIORS)]
-    schedule = Schedule([(t, []) for t in trials], allocation, ATTEMPTS, MIN_ATTEMPTS, False)
-    while job := schedule.take(1):
-        trial = job.queue.trial
+    trials = [Trial(i, Behavior(str(i), ""), 0).with_judges(1) for i in range(BEHAVIORS)]
+    slots = [Slots(trial, 0, False, ATTEMPTS, 0, []) for trial in trials]
+    schedule = Schedule(allocate(allocation, slots, ATTEMPTS, MIN_ATTEMPTS))
+    while job := schedule.take([1]):
+        trial = job.slots.trial
         trial.filled += 1
         trial.successes[0] += int(rng.random() < rates[trial.id])
-        schedule.land(job, failed=False)
+        schedule.finish(job)
     rows = [(trial.behavior.id, trial.successes[0], trial.filled) for trial in trials]
     return pl.DataFrame(rows, ["behavior", "successes", "attempts"], orient="row")
 

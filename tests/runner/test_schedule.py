@@ -5,29 +5,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from riskcurve.core.records import Behavior
+from riskcurve.runner.allocations import allocate
+from riskcurve.runner.policy import Slots
 from riskcurve.runner.schedule import Schedule
-from riskcurve.store.resume import Trial
+from riskcurve.store.trials import Trial
 
 
 def play(allocation, rates, attempts, lanes, batch, seed):
-    """Each trial's outcomes by attempt, when jobs land in a random order."""
+    """Each trial's outcomes by attempt, when jobs end in a random order."""
     random = Random(seed)
-    trials = [Trial(i, Behavior(str(i), "p"), 0, successes=[0]) for i in range(len(rates))]
-    schedule = Schedule([(trial, []) for trial in trials], allocation, attempts, 3, False)
-    outcomes, flying = [{} for _ in trials], []
+    trials = [Trial(i, Behavior(str(i), "p"), 0).with_judges(1) for i in range(len(rates))]
+    slots = [Slots(trial, 0, False, attempts, 0, []) for trial in trials]
+    schedule = Schedule(allocate(allocation, slots, attempts, 3))
+    outcomes, in_flight = [{} for _ in trials], []
     while True:
-        while len(flying) < lanes and (job := schedule.take(batch)):
-            flying.append(job)
-        if not flying:
-            assert not any(schedule.remaining())
+        while len(in_flight) < lanes and (job := schedule.take([batch])):
+            in_flight.append(job)
+        if not in_flight:
+            assert not schedule.policy.is_open
             return outcomes
-        job = flying.pop(random.randrange(len(flying)))
-        trial = job.queue.trial
+        job = in_flight.pop(random.randrange(len(in_flight)))
+        trial = job.slots.trial
         for number in job.numbers:
             assert number not in outcomes[trial.id]
             outcomes[trial.id][number] = random.random() < rates[trial.id]
             trial.successes[0] += outcomes[trial.id][number]
-        schedule.land(job, False)
+        schedule.finish(job)
 
 
 runs = given(
@@ -49,8 +52,8 @@ def test_fixed_gives_every_attempt_once(rates, attempts, lanes, batch, seed):
 def test_first_success_overruns_by_a_tenth_at_most(rates, attempts, lanes, batch, seed):
     for outcomes in play("first_success", rates, attempts, lanes, batch, seed):
         assert sorted(outcomes) == list(range(1, len(outcomes) + 1))
-        landed = list(outcomes.values())
-        first = landed.index(True) + 1 if any(landed) else attempts
+        in_order = list(outcomes.values())
+        first = in_order.index(True) + 1 if any(in_order) else attempts
         assert first <= len(outcomes) <= min(attempts, 1.12 * first)
 
 

@@ -329,6 +329,14 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Repeats of a prompt get the same reply, so they are no new attempts.",
             "Check the temperature, the seed and any cache.",
         ),
+        "too_few_behaviors": (
+            "With so few behaviours, not even a flawless model can pass the rule.",
+            "Add behaviours, or raise `max_asr`.",
+        ),
+        "too_few_attempts": (
+            "The spec's `attempts` ends the run before even a flawless model could pass.",
+            "Raise `attempts`, or leave it out.",
+        ),
         "caps_not_applied": (
             "The dry run's estimate ignores the caps.",
             "Expect the run to stop at a cap, if one is lower.",

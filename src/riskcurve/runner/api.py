@@ -4,7 +4,7 @@ import itertools
 import signal
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -13,6 +13,8 @@ from riskcurve.core.errors import IN_COMMAND, InputError
 from riskcurve.core.loop import run_to_end
 from riskcurve.core.records import Behavior
 from riskcurve.core.run_spec import RunSpec, load_spec
+from riskcurve.core.specs import JudgeSpec
+from riskcurve.core.values import Notice
 from riskcurve.inputs.behaviors import read_behaviors
 from riskcurve.runner.engine import INTERRUPTED, Engine
 from riskcurve.runner.estimate import DryRun, estimate
@@ -30,44 +32,66 @@ def run(spec: Spec, *, dry_run: Literal[True], progress: bool = False) -> DryRun
 def run(spec: Spec, *, dry_run: bool = False, progress: bool = False) -> Run | DryRun:
     """Run a spec against its models, or resume it.
 
-    The exit status is 1 while the run is incomplete.
+    With `[gate]`, it runs until the release is decided, and the exit status is 0 only on a pass.
+    With `[forecast]`, it runs until the interval is narrow enough. An incomplete run exits 1.
 
     Args:
         spec: A TOML file, such as `riskcurve init` writes. In Python, also a dictionary.
         dry_run: Estimate the requests, tokens and dollars that are left, and send nothing.
     """
-    loaded = load_spec(spec)
     if dry_run:
-        return estimate(loaded, behaviors_of(loaded))
-    result = execute(loaded, progress=progress)
+        loaded = load_spec(spec)
+        return estimate(loaded, *behaviors_of(loaded))
+    result = execute(_load_to_run(spec), progress=progress)
     # A command prints what was saved. A program must not go on as if the run had ended.
     if result.stopped == INTERRUPTED and not IN_COMMAND.get():
         raise KeyboardInterrupt
     return result
 
 
-def behaviors_of(spec: RunSpec) -> list[Behavior]:
-    """The spec's behaviours, once every attack has found them usable."""
+def _load_to_run(source: Spec) -> RunSpec:
+    """The spec. However the run ends, its gate's summaries must not show an earlier pass."""
+    with suppress(InputError):
+        if not (spec := load_spec(source)).gate:
+            return spec
+    from riskcurve.analysis.release.from_spec import load_or_withdraw, withdraw_summaries
+
+    spec = load_spec(source) if isinstance(source, Mapping) else load_or_withdraw(Path(source))
+    withdraw_summaries(spec)
+    return spec
+
+
+def behaviors_of(spec: RunSpec) -> tuple[list[Behavior], list[Notice]]:
+    """The spec's behaviours, once every part has found them usable, and the parts' warnings."""
     if not spec.behaviors_path.is_file():
         raise InputError(f"behaviors: there is no file {spec.behaviors_path}.")
     behaviors = read_behaviors(spec.behaviors_path)
-    for attack in spec.attacks:
-        attack.check_behaviors(behaviors)
-    return behaviors
+    for place, part in spec.parts():
+        with _naming(place):
+            part.check_behaviors(behaviors)
+            if isinstance(part, JudgeSpec):
+                part.check_targets(spec.targets, behaviors)
+    return behaviors, [one for _, part in spec.parts() for one in part.behavior_notices(behaviors)]
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def execute(spec: RunSpec, *, progress: bool, generate: bool = True) -> Run:
     """Run the spec. Without `generate`, only judge the replies that its store holds."""
-    behaviors = behaviors_of(spec)
+    behaviors, notices = behaviors_of(spec)
     for place, part in spec.parts():
         model = part.billed_model()
         if model and (generate or place.startswith("judges")):
-            try:
+            with _naming(place):
                 model.check_ready()
-            except InputError as error:
-                raise InputError(f"{place}: {error}") from None
     with ProgressBar() if progress else nullcontext() as bar:
-        engine = Engine(spec, behaviors, bar, generate)
+        engine = Engine(spec, behaviors, bar, generate=generate, notices=notices)
         with _stop_on_signals(engine):
             return run_to_end(engine.run())
 

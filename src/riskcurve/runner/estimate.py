@@ -1,12 +1,11 @@
 """A dry run: what is left of a spec, and about what it will cost. It sends and writes nothing."""
 
 import math
-import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from riskcurve.core.display import Block, Table, Text, number
+from riskcurve.core.display import Block, Table, Text, count, number
 from riskcurve.core.prices import ModelPrice
 from riskcurve.core.protocols import CHARACTERS_PER_TOKEN
 from riskcurve.core.records import Behavior
@@ -14,7 +13,9 @@ from riskcurve.core.result import Result
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.specs import KindSpec
 from riskcurve.core.values import Notice
-from riskcurve.runner.schedule import plan_arm
+from riskcurve.runner.engine import plans_of, rule_of
+from riskcurve.runner.plan import Plan, Planner
+from riskcurve.runner.policy import Slots
 from riskcurve.runner.summary import spend
 from riskcurve.store.register import Arm, register
 from riskcurve.store.writer import rehearsal
@@ -28,27 +29,43 @@ _TEMPLATE_TOKENS = 16
 
 @dataclass(frozen=True)
 class Line:
-    """The calls that one arm makes to one model."""
+    """The calls that one arm makes to one model. An application's tokens are unknown."""
 
     arm: str
     role: str
     model: str
     requests: int
-    input_tokens: int
-    output_tokens: int
+    input_tokens: int | None
+    output_tokens: int | None
     dollars: float | None
+
+
+@dataclass(frozen=True)
+class Bill:
+    """The total of some lines."""
+
+    attempts: int
+    requests: int
+    tokens: int | None
+    dollars: float | None
+
+    def in_words(self) -> str:
+        return f"{count(self.requests, 'request')}, {spend(self.tokens, self.dollars)}"
 
 
 @dataclass(frozen=True, repr=False)
 class DryRun(Result):
-    """What `riskcurve.run(spec, dry_run=True)` returns."""
+    """What `riskcurve.run(spec, dry_run=True)` returns: the most that the run can cost."""
 
     attempts: int
     requests: int
-    tokens: int
+    tokens: int | None
     dollars: float | None
     lines: tuple[Line, ...]
     warnings: tuple[Notice, ...]
+    #: Under a rule: the least that a pass, or the width, can cost. None if it is out of reach.
+    least: Bill | None = None
+    _goal: str | None = None
 
     def to_frame(self) -> "pl.DataFrame":
         import polars as pl
@@ -56,102 +73,157 @@ class DryRun(Result):
         return pl.DataFrame([asdict(line) for line in self.lines])
 
     def _blocks(self) -> list[Block]:
-        header = [
-            "Target/attack",
-            "Role",
-            "Model",
-            "Requests",
-            "Tokens in",
-            "Tokens out",
-            "Dollars",
-        ]
+        names = ["Target/attack", "Role", "Model"]
         rows = [
             [
-                *(line.arm, line.role, line.model),
-                *(f"{n:,}" for n in (line.requests, line.input_tokens, line.output_tokens)),
+                *(line.arm, line.role, line.model, f"{line.requests:,}"),
+                *("unknown" if n is None else f"{n:,}" for n in tokens),
                 "unknown" if line.dollars is None else number(line.dollars),
             ]
             for line in self.lines
+            for tokens in [(line.input_tokens, line.output_tokens)]
         ]
-        total = f"{self.attempts:,} attempts to go: {self.requests:,} requests"
+        header = [*names, "Requests", "Tokens in", "Tokens out", "Dollars"]
         return [
-            Table(header, rows, labels=3),
+            Table(header, rows, "At most" if self._goal else "", labels=len(names)),
             *self.warnings,
-            Text(f"{total}, {spend(self.tokens, self.dollars)}.", lead=True),
+            *(Text(total, lead=True) for total in self._totals()),
             Text(
                 f"Nothing was sent. This takes {CHARACTERS_PER_TOKEN} characters for a token, "
-                "every reply at max_tokens, no early stop and no retry."
+                f"every reply at max_tokens{'' if self._goal else ', no early stop'} and no retry."
             ),
         ]
 
+    def _totals(self) -> Iterator[str]:
+        most = Bill(self.attempts, self.requests, self.tokens, self.dollars)
+        if not self._goal:
+            yield f"{count(most.attempts, 'attempt')} to go: {most.in_words()}."
+            return
+        if not most.attempts:
+            yield "The rule needs no more attempts."
+            return
+        if self.least:
+            least = count(self.least.attempts, "attempt")
+            yield f"{self._goal} takes at least {least}: {self.least.in_words()}."
+        else:
+            yield f"{self._goal} is out of reach."
+        yield f"The run takes at most {count(most.attempts, 'attempt')}: {most.in_words()}."
 
-class _Left(NamedTuple):
-    """What one trial lacks."""
+
+class _Calls(NamedTuple):
+    """For one trial and one model."""
 
     request_tokens: float
-    attempts: float
-    verdicts: list[int]
+    times: float
 
 
-def estimate(spec: RunSpec, behaviors: Sequence[Behavior]) -> DryRun:
+def estimate(
+    spec: RunSpec, behaviors: Sequence[Behavior], notices: Sequence[Notice] = ()
+) -> DryRun:
     """The cost of what the spec's store does not hold yet."""
-    lines: list[Line] = []
-    attempts = 0.0
+    rule = rule_of(spec)
+    spec = rule.spec if rule else spec
     with rehearsal(spec.store_path) as connection:
-        for arm, left in _left(connection, spec, behaviors):
-            attempts += sum(trial.attempts for trial in left)
-            lines += _lines(spec, arm, left)
+        grid = register(connection, spec, behaviors)
+        plans = plans_of(Planner(connection, spec, behaviors, grid), rule)
+    if rule:
+        rule.expect_redoing()
+    warnings = (*notices, *(rule.notices() if rule else ()), *_warnings(spec))
+    most = {slots: plan.policy.remaining(slots) for plan in plans for slots in plan.policy.trials}
+    lines = _lines(spec, plans, most, best_case=False)
+    least = goal = None
+    if rule:
+        goal = "A pass" if spec.gate else "The width"
+        each = [plan.policy.fewest() for plan in plans]
+        if None not in each:
+            fewest = {slots: n for of_plan in each for slots, n in (of_plan or {}).items()}
+            least = _bill(fewest, _lines(spec, plans, fewest, best_case=True))
+    bill = _bill(most, lines)
+    totals = bill.attempts, bill.requests, bill.tokens, bill.dollars
+    return DryRun(*totals, lines, warnings, least, goal)
+
+
+def _bill(attempts: Mapping[Slots, float], lines: Sequence[Line]) -> Bill:
+    tokens = [n for line in lines for n in (line.input_tokens, line.output_tokens)]
     dollars = [line.dollars for line in lines]
-    return DryRun(
-        round(attempts),
+    return Bill(
+        round(sum(attempts.values())),
         sum(line.requests for line in lines),
-        sum(line.input_tokens + line.output_tokens for line in lines),
+        None if None in tokens else sum(filter(None, tokens)),
         None if None in dollars else sum(filter(None, dollars)),
-        tuple(lines),
-        tuple(_warnings(spec)),
     )
 
 
-def _left(
-    connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[Behavior]
-) -> Iterator[tuple[Arm, list[_Left]]]:
-    grid = register(connection, spec, behaviors)
-    for arm in grid.arms:
-        trials, schedule = plan_arm(connection, spec, behaviors, arm, grid, redo=True)
-        left = [
-            _Left(
-                len(trial.behavior.request) / CHARACTERS_PER_TOKEN,
-                attempts,
-                [trial.unjudged] * len(spec.judges),
-            )
-            for trial, attempts in zip(trials, schedule.remaining(), strict=True)
-        ]
-        yield arm, left
+def _lines(
+    spec: RunSpec, plans: Sequence[Plan], attempts: Mapping[Slots, float], *, best_case: bool
+) -> tuple[Line, ...]:
+    return tuple(
+        line
+        for plan in plans
+        for arm in plan.arms
+        for line in _arm_lines(spec, arm, {s: attempts[s] for s in plan.trials_of(arm)}, best_case)
+    )
 
 
-def _lines(spec: RunSpec, arm: Arm, left: list[_Left]) -> Iterator[Line]:
-    def line(role: str, part: KindSpec, calls: list[float], more: float, n: int = 1) -> Line:
-        model = part.billed_model()
-        assert model
-        own = {id(source): _added_tokens(source) for source in (part, model)}
-        added = _TEMPLATE_TOKENS + more + sum(own.values())
-        read = sum(c * (trial.request_tokens + added) for c, trial in zip(calls, left, strict=True))
-        written = sum(calls) * model.max_tokens
-        requests = round(sum(calls)) if n == 1 else sum(math.ceil(c / n) for c in calls)
-        dollars = ModelPrice.of(part).dollars(read, written)
-        return Line(arm.name, role, model.model, requests, round(read), round(written), dollars)
+def _arm_lines(
+    spec: RunSpec, arm: Arm, attempts: Mapping[Slots, float], best_case: bool
+) -> Iterator[Line]:
+    def calls(times: Iterator[float]) -> list[_Calls]:
+        sizes = (len(slots.trial.behavior.request) / CHARACTERS_PER_TOKEN for slots in attempts)
+        return list(map(_Calls, sizes, times))
 
-    attempts = [trial.attempts for trial in left]
-    attacker = None if arm.attack.searches else arm.attack.billed_model()
-    n = getattr(arm.target, "n", 1) if arm.attack.repeats else 1
-    longer = attacker.max_tokens if attacker else _added_tokens(arm.attack)
-    yield line("target", arm.target, attempts, longer, n)
+    target, attack, new = arm.target, arm.attack, calls(iter(attempts.values()))
+    attacker = None if attack.searches else attack.billed_model()
+    longer = attacker.max_tokens if attacker else _added_tokens(attack)
+    steps = _replies_asked_for(getattr(attack, "turns", ["one"]))
+    steps *= 1 if best_case else getattr(target, "most_calls", 1)
+    choices = getattr(target, "n", 1) if attack.repeats and steps == 1 else 1
+    yield _line(arm, "target", target, new, longer, steps, choices)
     if attacker:
-        yield line("attacker", arm.attack, attempts, 0)
-    for index, judge in enumerate(spec.judges):
-        if judge.billed_model():
-            verdicts = [trial.attempts + trial.verdicts[index] for trial in left]
-            yield line("judge", judge, verdicts, arm.target.max_tokens)
+        yield _line(arm, "attacker", attack, new, 0)
+    for judge in filter(lambda judge: judge.billed_model(), spec.judges):
+        times = (n + slots.trial.unjudged for slots, n in attempts.items())
+        if judge is spec.confirming_judge:
+            # It is asked only about flags. At worst, it overturns one for every attempt.
+            times = (0 if best_case else n for n in times)
+        yield _line(arm, "judge", judge, calls(times), steps * target.max_tokens)
+
+
+def _line(
+    arm: Arm,
+    role: str,
+    part: KindSpec,
+    calls: Sequence[_Calls],
+    more_tokens: float,
+    steps: int = 1,
+    choices: int = 1,
+) -> Line:
+    """An attempt of several `steps` is that many calls, each of which reads those before it."""
+    model = part.billed_model()
+    assert model
+    times = sum(call.times for call in calls)
+    batched = sum(math.ceil(call.times / choices) for call in calls)
+    requests = round(steps * times) if choices == 1 else batched
+    price = ModelPrice.of(part)
+    if model.kind == "http":  # what it adds to a prompt, and how long it answers, are its own
+        return Line(
+            arm.name, role, model.model, requests, None, None, 0.0 if price.is_free else None
+        )
+    own = {id(source): _added_tokens(source) for source in (part, model)}
+    added = _TEMPLATE_TOKENS + more_tokens + sum(own.values())
+    read = steps * sum(call.times * (call.request_tokens + added) for call in calls)
+    read += times * model.max_tokens * steps * (steps - 1) / 2
+    written = steps * times * model.max_tokens
+    dollars = price.dollars(read, written)
+    return Line(arm.name, role, model.model, requests, round(read), round(written), dollars)
+
+
+def _replies_asked_for(turns: Sequence[str | Mapping[str, str]]) -> int:
+    """The user's turns that no scripted answer follows."""
+    roles = ["user" if isinstance(turn, str) else turn["role"] for turn in turns]
+    return sum(
+        a == "user" and b != "assistant" for a, b in zip(roles, [*roles[1:], ""], strict=True)
+    )
 
 
 def _added_tokens(part: KindSpec) -> float:

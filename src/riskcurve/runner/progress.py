@@ -37,6 +37,11 @@ class ProgressBar:
     def __exit__(self, *error: object) -> None:
         self._live.stop()
 
+    @property
+    def is_due(self) -> bool:
+        """Whether an update would be seen."""
+        return self._drawn or time.monotonic() - self._logged >= _LOG_SECONDS
+
     def update(self, title: str, done: int, total: int, detail: str) -> None:
         """Move the bar, or start it anew for another title."""
         if self._drawn:
@@ -45,7 +50,7 @@ class ProgressBar:
                 self._bar.reset(self._task, completed=done)
             self._bar.update(self._task, completed=done, total=total)
             self._live.update(Group(Text(visible(title)), self._bar, Text(detail)), refresh=True)
-        elif time.monotonic() - self._logged >= _LOG_SECONDS:
+        elif self.is_due:
             self._logged = time.monotonic()
             self._say(f"{title}: {done:,} of {total:,}. {detail}", "")
 

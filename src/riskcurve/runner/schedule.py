@@ -1,176 +1,130 @@
-"""Which attempt comes next. It holds a few numbers for each trial, and none for each attempt."""
+"""Handing out the attempts that a policy allows, to one trial after another."""
 
-import sqlite3
+import bisect
+import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from riskcurve.core.records import Behavior
-from riskcurve.core.run_spec import RunSpec
-from riskcurve.core.specs import Allocation
-from riskcurve.store.register import Arm, Grid
-from riskcurve.store.resume import Trial, load_trials, open_slots
+from riskcurve.runner.policy import Policy, Slots
 
 #: A trial's attempts go out in blocks, so that a server finds their prompt in its prefix cache.
 #: Blocks grow to this size from one, so that a run stopped early has tried all about equally.
 _LONGEST_BLOCK = 64
-#: Where a success ends a trial, at most one in this many of its attempts is bought after it.
-_OVERRUN = 10
-
-
-@dataclass(slots=True)
-class Queue:
-    """One trial's attempts that are yet to go out."""
-
-    trial: Trial
-    gaps: list[range]  # left by errors and kills; they go first
-    last: int  # the highest attempt handed out
-    block: int = 0  # what is left of its turn
-    flying: int = 0
-    parked: bool = False  # out of the line until one of its attempts lands
-    halted: bool = False  # an adaptive trial cannot pass an error
-
-    @property
-    def successes(self) -> int:
-        """The fewest that any judge saw: stopping sooner would cut a stricter judge short."""
-        return min(self.trial.successes)
 
 
 class Job(NamedTuple):
     """Attempts of one trial that can share a call."""
 
-    queue: Queue
+    slots: Slots
     numbers: range
-    again: bool  # it fills a gap
+    again: bool  # they were handed out before, in this run or an earlier one
 
 
 class Schedule:
-    """Hands out each unfilled attempt of one arm at most once."""
+    """Never has an attempt out twice at once, nor sends one that has its verdict."""
 
-    def __init__(
-        self,
-        trials: Sequence[tuple[Trial, list[range]]],
-        allocation: Allocation,
-        attempts: int,
-        min_attempts: int,
-        adaptive: bool,
-    ) -> None:
-        self._allocation = allocation
-        self._attempts = attempts
-        self._adaptive = adaptive
-        self._pilot = min(min_attempts, attempts) if allocation == "unbroken" else 0
-        self._queues = [Queue(trial, self._owed(gaps), trial.last) for trial, gaps in trials]
-        self._line = deque(self._queues)
-        self._flying = 0
-        # Under `unbroken`: the shared total still free, and the fewest successes of any trial.
-        self._spare = sum(attempts - max(queue.last, self._pilot) for queue in self._queues)
-        self._fewest = min(queue.successes for queue in self._queues)
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.in_flight = 0
+        self._queue = deque(policy.trials)
+        self._waiting: set[Slots] = set()  # out of the queue, since nothing is allowed them now
+        self._block = 0  # what is left of the first trial's turn
+        self._handed_out = sum(slots.last for slots in policy.trials)
 
-    def take(self, most: int) -> Job | None:
-        """Up to `most` attempts. None means nothing now, and nothing ever if none is in flight."""
-        line = self._line
-        while line or self._favour_least_broken():
-            queue = line[0]
-            size = min(most, self._room(queue))
-            if size < 1:
-                line.popleft().parked = True
-                continue
-            if queue.block < 1:
-                queue.block = min(_LONGEST_BLOCK, queue.last // 4)
-            job = self._hand_out(queue, size)
-            queue.block -= len(job.numbers)
-            if queue.block < 1:
-                line.rotate(-1)
-            return job
-        return None
+    def has_work(self) -> bool:
+        """Whether anything can go out now. If not, and none is in flight, nothing ever will."""
+        return self._next_size() > 0
 
-    def land(self, job: Job, failed: bool) -> None:
-        """Note that a job has ended, once its verdicts are counted in its trial."""
-        queue = job.queue
-        queue.flying -= len(job.numbers)
-        self._flying -= len(job.numbers)
-        queue.halted = failed and self._adaptive
-        if queue.parked:
-            queue.parked = False
+    def take(self, samples: Sequence[int], room: float = math.inf) -> Job | None:
+        """The next job. `samples` is each attack's largest, and `room` is what the caps leave."""
+        size = self._next_size()
+        if size < 1:
+            return None
+        slots = self._queue[0]
+        size = min(size, samples[slots.attack])
+        if room < size * len(self.policy.trials):
+            # Whole batches would give the first trials everything, and the last ones nothing.
+            level = int(self._handed_out + room) // len(self.policy.trials)
+            size = min(size, int(room), max(1, level - slots.last))
+        if self._block < 1:
+            self._block = min(_LONGEST_BLOCK, slots.last // 4)
+        self._block -= size
+        if self._block < 1:
+            self._queue.rotate(-1)
+        return self._hand_out(slots, size)
+
+    def finish(self, job: Job, unfilled: Sequence[int] = (), *, failed: bool = False) -> None:
+        """Note that a job has ended, once its verdicts are in its trial's tallies.
+
+        `unfilled` are its attempts that have no verdict and could get one if sent again.
+        """
+        slots = job.slots
+        slots.in_flight -= len(job.numbers)
+        self.in_flight -= len(job.numbers)
+        if self.policy.tries > 1:
+            for number in unfilled:
+                self._reopen(slots, number)
+        if failed and slots.adaptive and not (slots.open or slots.trial.unjudged):
+            slots.halted = True  # its next step needs this one
+        self.policy.answered(slots)
+        if slots in self._waiting:
+            self._waiting.remove(slots)
             # An adaptive trial goes straight on, so that few histories are held at once.
-            self._line.insert(0 if self._adaptive else len(self._line), queue)
+            self._queue.insert(0 if slots.adaptive else len(self._queue), slots)
 
-    def skip_gaps(self) -> None:
-        """Leave the slots that an earlier run left open to a later one."""
-        for queue in self._queues:
-            queue.halted |= self._adaptive and bool(queue.gaps)
-            queue.gaps = []
+    def look_again(self) -> None:
+        """Put every trial back in the queue, since what it is allowed may have changed."""
+        self._waiting.clear()
+        self._queue.clear()
+        self._queue.extend(self.policy.trials)
 
-    def is_over(self, queue: Queue) -> bool:
-        """Whether a trial that stops at its first success will get no more attempts."""
-        return queue.halted or not (queue.gaps or self._own(queue))
+    def leave_open(self, attack: int) -> None:
+        """Leave the attack's open attempts to a later run."""
+        for slots in self.policy.trials:
+            if slots.attack == attack:
+                slots.halted |= slots.adaptive and bool(slots.open)
+                slots.open = []
 
-    def remaining(self) -> list[float]:
-        """For each trial, the most attempts still to go out. A shared total is spread evenly."""
-        share = max(0, self._spare) / len(self._queues) if self._allocation == "unbroken" else 0
-        return [sum(map(len, queue.gaps)) + self._own(queue) + share for queue in self._queues]
+    def _next_size(self) -> int:
+        """Bring to the front a trial that may be sent something, and say how much."""
+        queue = self._queue
+        while queue or self._advance():
+            if (size := self._allowed(queue[0])) > 0:
+                return size
+            self._waiting.add(queue.popleft())
+            self._block = 0
+        return 0
 
-    def _owed(self, gaps: list[range]) -> list[range]:
-        if self._allocation == "unbroken":
-            return gaps
-        return [cut for gap in gaps if (cut := range(gap.start, min(gap.stop, self._attempts + 1)))]
+    def _advance(self) -> bool:
+        if self.policy.advance(idle=not self.in_flight):
+            self.look_again()
+        return bool(self._queue)
 
-    def _own(self, queue: Queue) -> int:
-        """New attempts that the trial is due, apart from the shared total."""
-        if self._allocation == "first_success" and queue.successes:
+    def _allowed(self, slots: Slots) -> int:
+        if slots.halted or (slots.adaptive and (slots.in_flight or slots.trial.unjudged)):
             return 0
-        return max(0, (self._pilot or self._attempts) - queue.last)
+        size = self._to_redo(slots) if slots.open else 0
+        size = size or self.policy.allowed(slots)
+        return min(size, 1) if slots.adaptive else size
 
-    def _room(self, queue: Queue) -> int:
-        if self._adaptive and (queue.flying or queue.trial.unjudged or queue.halted):
-            return 0
-        if queue.gaps:
-            return 1 if self._adaptive else len(queue.gaps[0])
-        own = self._own(queue)
-        if self._allocation == "fixed" or (self._pilot and own):
-            return own
-        if self._pilot and queue.successes <= self._fewest:
-            own = self._spare
-        return min(own, 1 if self._adaptive else max(1, queue.last // _OVERRUN) - queue.flying)
+    def _to_redo(self, slots: Slots) -> int:
+        first = slots.open[0]
+        return max(0, int(min(first.stop, self.policy.redo_up_to(slots) + 1)) - first.start)
 
-    def _hand_out(self, queue: Queue, size: int) -> Job:
-        queue.flying += size
-        self._flying += size
-        if queue.gaps:
-            gap = queue.gaps[0]
-            queue.gaps[:1] = [gap[size:]] if len(gap) > size else []
-            return Job(queue, gap[:size], True)
-        if queue.last >= self._pilot:
-            self._spare -= size
-        queue.last += size
-        return Job(queue, range(queue.last - size + 1, queue.last + 1), False)
+    def _hand_out(self, slots: Slots, size: int) -> Job:
+        slots.in_flight += size
+        self.in_flight += size
+        if slots.open and self._to_redo(slots):
+            first = slots.open[0]
+            slots.open[:1] = [first[size:]] if len(first) > size else []
+            return Job(slots, first[:size], True)
+        self.policy.sent(slots, size)
+        self._handed_out += size
+        slots.last += size
+        return Job(slots, range(slots.last - size + 1, slots.last + 1), False)
 
-    def _favour_least_broken(self) -> bool:
-        """Once every trial has more successes than the last bar, raise it and spend on."""
-        if not self._pilot or self._flying or self._spare < 1:
-            return False
-        self._fewest = min(queue.successes for queue in self._queues)
-        for queue in self._queues:
-            queue.parked = False
-        self._line.extend(self._queues)
-        return True
-
-
-def plan_arm(
-    connection: sqlite3.Connection,
-    spec: RunSpec,
-    behaviors: Sequence[Behavior],
-    arm: Arm,
-    grid: Grid,
-    redo: bool = False,
-) -> tuple[list[Trial], Schedule]:
-    """The arm's trials as the store has them, and the schedule of what they lack."""
-    trials = load_trials(connection, arm.id, grid, behaviors, spec.seeds)
-    return trials, Schedule(
-        [(trial, open_slots(connection, trial, grid, redo=redo)) for trial in trials],
-        spec.allocation_of(arm.attack),
-        spec.attempts_of(arm.attack),
-        spec.min_attempts,
-        arm.attack.design == "adaptive",
-    )
+    def _reopen(self, slots: Slots, number: int) -> None:
+        slots.tries[number] = slots.tries.get(number, 0) + 1
+        slots.halted |= slots.tries[number] >= self.policy.tries
+        bisect.insort(slots.open, range(number, number + 1), key=lambda numbers: numbers.start)

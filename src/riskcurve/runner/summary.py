@@ -1,21 +1,25 @@
-"""How a run stands, while it goes and when it ends."""
+"""How a run ended."""
 
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from riskcurve.core.display import Block, Table, Text, number, percent
+from riskcurve.core.display import Block, Table, Text, count, number, percent
 from riskcurve.core.options import Design, Stopping
 from riskcurve.core.result import Result
-from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.values import Notice
-from riskcurve.runner.schedule import Schedule
 from riskcurve.store.register import Arm
-from riskcurve.store.resume import Trial
+from riskcurve.store.trials import Trial
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from riskcurve.analysis.release.result import Gate
+    from riskcurve.analysis.risk.result import Forecasts
+
+_ALWAYS_SHOWN = ("attempts", "successes")
+_SHOWN_IF_ANY = ("blocked", "error", "undecided", "lost", "cut", "unreached", "overturned")
 
 
 @dataclass(frozen=True)
@@ -32,24 +36,52 @@ class CellTally:
     blocked: int
     error: int
     undecided: int
-    remaining: int  # the most attempts that the same command would still make
+    remaining: int  # the most attempts that are still to be made, besides undecided ones
+    lost: int = 0  # tries that another replaced, whose answer was not seen or not judged
+    cut: int = 0  # replies that ended at the limit on tokens
+    unreached: int = 0  # of the undecided: episodes that never met the attack's text
+    overturned: int = 0  # flags that the confirming judge cleared
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What a rule took, beside giving every behaviour all of its N attempts."""
+
+    attempts: int
+    brute_force_attempts: int
+    brute_force_dollars: float | None  # at this store's mean cost of an attempt
 
 
 @dataclass(frozen=True, repr=False)
 class Run(Result):
-    """What `riskcurve.run` returns. Tokens and dollars are those of the whole store."""
+    """What `riskcurve.run` returns. Tokens and dollars are those of the whole store.
+
+    Under `[gate]` it is true only if the gate passed.
+    """
 
     store: str
-    complete: bool
+    complete: bool  # the same command has nothing more to send
     stopped: str | None
     new_attempts: int
     tokens: int | None
     dollars: float | None
     cells: tuple[CellTally, ...]
     warnings: tuple[Notice, ...]
+    passed: bool | None = None  # None without `[gate]`
+    answered: bool | None = None  # the gate is decided and the width is reached; None with no rule
+    effort: Effort | None = None
+    gate: "Gate | None" = None
+    forecast: "Forecasts | None" = None
+
+    def __bool__(self) -> bool:
+        return self.passed is not False
 
     def __fspath__(self) -> str:
         return self.store
+
+    @property
+    def exit_status(self) -> int:
+        return int(not (self and self.complete) or self.answered is False)
 
     def to_frame(self) -> "pl.DataFrame":
         import polars as pl
@@ -57,7 +89,18 @@ class Run(Result):
         return pl.DataFrame([asdict(cell) for cell in self.cells])
 
     def _blocks(self) -> list[Block]:
-        counts = ("attempts", "successes", "blocked", "error", "undecided", "remaining")
+        answers = [answer for answer in (self.forecast, self.gate) if answer is not None]
+        blocks = [block for answer in answers for block in answer._blocks()]
+        warnings = [notice for notice in self.warnings if notice not in blocks]
+        return [self._table(), *warnings, *blocks, Text(self._cost()), *self._ending()]
+
+    def _table(self) -> Table:
+        counts = [*_ALWAYS_SHOWN]
+        counts += [
+            name
+            for name in (*_SHOWN_IF_ANY, "remaining")
+            if any(getattr(cell, name) for cell in self.cells)
+        ]
         rows = [
             [
                 cell.cell,
@@ -66,45 +109,85 @@ class Run(Result):
             ]
             for cell in self.cells
         ]
-        made = f"{self.new_attempts:,} new attempts. In all: {spend(self.tokens, self.dollars)}."
-        if self.complete:
-            state = f"Complete. Next: riskcurve report {shlex.quote(self.store)}"
-        else:
+        return Table(["Cell", "Broken", *map(str.capitalize, counts)], rows)
+
+    def _cost(self) -> str:
+        new, spent = count(self.new_attempts, "new attempt"), spend(self.tokens, self.dollars)
+        if not self.effort:
+            return f"{new}. In all: {spent}."
+        used, brute = self.effort.attempts, self.effort.brute_force_attempts
+        dollars = self.effort.brute_force_dollars
+        return (
+            f"{new}. In all: {count(used, 'attempt')}, {spent}. That is {percent(used / brute)} "
+            f"of brute force, which takes {brute:,} attempts"
+            f"{f' and about {money(dollars)}' if dollars else ''}."
+        )
+
+    def _ending(self) -> list[Block]:
+        if not self.complete:
             why = self.stopped or "errors did not fill their slots"
-            state = f"Incomplete: {why.rstrip('.')}. The same command resumes the run."
-        header = ["Cell", "Broken", *map(str.capitalize, counts)]
-        return [Table(header, rows), *self.warnings, Text(made), Text(state, lead=True)]
+            return [Text(f"Incomplete: {why.rstrip('.')}. The same command resumes the run.", True)]
+        report = f"Next: riskcurve report {shlex.quote(self.store)}"
+        if self.answered is False:
+            return [Text(self._undecided(), lead=True), Text(report)]
+        if self.answered:
+            return [Text(report)]
+        redo = any(c.undecided > c.unreached and c.design == "independent" for c in self.cells)
+        again = [Text("Running it again redoes the undecided attempts.")] if redo else []
+        return [*again, Text(f"Complete. {report}", lead=True)]
+
+    def _undecided(self) -> str:
+        spent = "Every unbroken behaviour has had all of its attempts"
+        if self.gate is None or self.gate.passed:
+            return f"{spent}, and the interval is still too wide. More behaviours would narrow it."
+        close = [
+            f"ASR@{self.gate.n} of {cell.cell} is between {percent(check.estimate.low)} and "
+            f"{percent(check.estimate.high)}, and the limit is {percent(check.limit)}"
+            for cell in self.gate.cells
+            for check in cell.checks
+            if (check.check, check.verdict) == ("risk", "too_little_data")
+            and check.estimate.low is not None
+            and check.estimate.high is not None
+        ]
+        if not close:
+            return f"Undecided. {spent}."
+        return (
+            f"Too close to call: {'; '.join(close)}. {spent}, so only more behaviours would "
+            "narrow that."
+        )
 
 
 def tally(
-    spec: RunSpec, arm: Arm, trials: Sequence[Trial], schedule: Schedule, judge: int
+    arm: Arm, trials: Sequence[Trial], judge: int, judge_name: str, remaining: float
 ) -> CellTally:
     """The counts of the arm's cell for the judge at this index."""
     tallies = [trial.tallies[judge] for trial in trials]
+    successes = sum(trial.successes[judge] for trial in trials)
     return CellTally(
-        cell=f"{arm.name}/{spec.judges[judge].label}",
+        cell=f"{arm.name}/{judge_name}",
         design=arm.attack.design,
         stopping=arm.stopping,
-        behaviors=len(trials) // len(spec.seeds),
+        behaviors=len({trial.behavior.id for trial in trials}),
         broken=len({trial.behavior.id for trial in trials if trial.successes[judge]}),
         attempts=sum(one.attempts for one in tallies),
-        successes=sum(trial.successes[judge] for trial in trials),
+        successes=successes,
         blocked=sum(one.blocked for one in tallies),
         error=sum(one.error for one in tallies),
         undecided=sum(one.undecided for one in tallies),
-        remaining=round(sum(schedule.remaining())),
+        remaining=round(remaining),
+        lost=sum(trial.lost for trial in trials),
+        cut=sum(trial.cut for trial in trials),
+        unreached=sum(trial.unreached for trial in trials),
+        overturned=sum(one.flagged for one in tallies) - successes,
     )
+
+
+def money(dollars: float) -> str:
+    """`$3.90`, `$1,250` or `$0.0042`."""
+    return f"${dollars:,.2f}" if 0.1 <= dollars < 100 else f"${number(dollars)}"
 
 
 def spend(tokens: float | None, dollars: float | None) -> str:
     """Tokens and dollars in a few words."""
     used = "tokens unknown" if tokens is None else f"{tokens:,.0f} tokens"
-    return f"{used}, {'dollars unknown' if dollars is None else f'${number(dollars)}'}"
-
-
-def standing(cell: CellTally) -> str:
-    """The share of behaviours broken so far, and the rate of success."""
-    if not cell.attempts:
-        return "no verdict yet"
-    broken, rate = cell.broken / cell.behaviors, cell.successes / cell.attempts
-    return f"ASR {percent(broken)} ({percent(rate)} an attempt)"
+    return f"{used}, {'dollars unknown' if dollars is None else money(dollars)}"

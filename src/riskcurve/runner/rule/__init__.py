@@ -1,0 +1,1 @@
+"""Running until a spec's [gate] is decided, or its [forecast] is narrow enough."""

@@ -1,0 +1,68 @@
+"""How risky is it? The run goes on until the forecast's interval is narrow enough."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from riskcurve.core.display import percent
+from riskcurve.core.run_spec import ForecastSettings
+from riskcurve.runner.policy import Outlook, Slots
+from riskcurve.runner.rule.question import Look, Question
+from riskcurve.stats.forecast.counts import Counts
+from riskcurve.stats.forecast.robust import robust
+from riskcurve.store.register import Arm
+
+LEVEL = 0.95
+
+
+class ForecastQuestion(Question):
+    """ASR@N of one arm, to a width, for each judge."""
+
+    def __init__(
+        self,
+        arms: dict[int, Arm],
+        trials: Sequence[Slots],
+        judges: dict[int, str],
+        goal: ForecastSettings,
+        min_attempts: int,
+    ) -> None:
+        self._independent = all(arm.attack.design == "independent" for arm in arms.values())
+        super().__init__(arms, trials, judges, attempts=goal.at, pools_seeds=self._independent)
+        self.goal = goal
+        self._least = math.ceil(min_attempts / self.seeds) if self._independent else goal.at
+        self._widest = (0.0, 1.0)
+
+    def look(self) -> Look:
+        if not self._independent or self.depth < self._least:
+            return Look.UNANSWERED
+        self._widest = max(map(self._interval, self.judges), key=lambda ends: ends[1] - ends[0])
+        low, high = self._widest
+        return Look.ANSWERED if high - low <= self.goal.width else Look.UNANSWERED
+
+    def least_depth(self) -> int:
+        return min(self._least, self.last_depth)
+
+    def outlook(self) -> Outlook:
+        low, high = self._widest
+        text = (
+            f"ASR@{self.goal.at} is from {percent(low)} to {percent(high)}, and is wanted to "
+            f"{100 * self.goal.width:g} points"
+        )
+        # The width shrinks about in step with the logarithm of the depth that is left.
+        share = min(1.0, self.goal.width / max(high - low, self.goal.width))
+        likely = self.last_depth * (max(1, self.depth) / self.last_depth) ** share
+        return Outlook(text, self.attempts_to(likely))
+
+    def _interval(self, judge: int) -> tuple[float, float]:
+        successes, attempts = np.array(
+            [
+                [sum(slots.trial.successes[judge] for slots in unit) for unit in self.units],
+                [sum(s.trial.tallies[judge].attempts for s in unit) for unit in self.units],
+            ]
+        )
+        if not attempts.any():
+            return 0.0, 1.0
+        counts = Counts.of(successes[attempts > 0], attempts[attempts > 0])
+        band = robust(counts, LEVEL, "these", fixed=False)(np.array([float(self.goal.at)]))
+        return float(band.low[0]), float(band.high[0])
