@@ -111,6 +111,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Some of a log's scorers could not be read as verdicts.",
             "Give `--success` or `--threshold`.",
         ),
+        "reasoning_judged": (
+            "A log's judge read the model's reasoning as part of some replies that it flagged.",
+            "Label those attempts by their answers alone.",
+        ),
         "cached_replies": (
             "Some attempts were replayed from a cache, and count once.",
             "Turn the tool's cache off.",
