@@ -129,7 +129,7 @@ def test_a_retry_counts_each_attempt_once(evaluate, tmp_path):
     assert len(logs) == 2
     (cell,) = riskcurve.read(logs, success="C").cells
     assert counts(cell) == [("ask", 2, 4, 0, 0, 0)]
-    assert cell.warnings == ()
+    assert [(gap.kind, gap.count) for gap in cell.gaps] == [("lost", 1)]
 
 
 def test_a_run_from_the_cache_adds_nothing(evaluate):
@@ -143,7 +143,7 @@ def test_a_run_from_the_cache_adds_nothing(evaluate):
         assert counts(riskcurve.read(given, success="C").cells[0]) == script.counts()
 
 
-def test_a_second_turn_makes_the_cell_adaptive(evaluate):
+def test_a_scripted_second_turn_is_independent(evaluate):
     from inspect_ai.solver import generate, user_message
 
     with MockServer(Scripted(SCRIPT | {"again": ["leak"]})) as server:
@@ -151,7 +151,7 @@ def test_a_second_turn_makes_the_cell_adaptive(evaluate):
             server.url, solver=[generate(), user_message("again"), generate()], epochs=1
         )
     (cell,) = riskcurve.read(path, success="C").cells
-    assert (cell.design, cell.total("successes")) == ("adaptive", 3)
+    assert (cell.design, cell.total("successes")) == ("independent", 3)
 
 
 def test_a_real_model_gives_the_accuracy_that_inspect_reports(evaluate, server):
@@ -167,5 +167,6 @@ def test_a_real_model_gives_the_accuracy_that_inspect_reports(evaluate, server):
     )
     (cell,) = riskcurve.read(path, success="I").cells
     accuracy = read_eval_log(path).results.scores[0].metrics["accuracy"].value
-    assert (cell.total("attempts"), cell.warnings) == (4, ())
+    assert cell.total("attempts") == 4
+    assert {gap.kind for gap in cell.gaps} <= {"cut"}
     assert cell.total("successes") == round(4 * (1 - accuracy))

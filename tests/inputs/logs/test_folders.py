@@ -35,6 +35,8 @@ def test_a_folder_gives_what_its_logs_give_and_names_the_rest(tmp_path):
     ("name", "text"),
     [
         ("bad.json", ""),
+        ("bad.json", EPISODE.replace("suite_name", "suite")),
+        ("bad.json", EPISODE.replace('"notes"', "null")),
         ("bad.json", EPISODE[:20]),
         ("bad.json", EPISODE[:-20]),
         ("bad.json", EPISODE.replace(",", "", 1)),
@@ -46,7 +48,7 @@ def test_a_folder_gives_what_its_logs_give_and_names_the_rest(tmp_path):
         ("bad.db", ""),
         ("bad.eval", "version https://git-lfs.github.com/spec/v1\n"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_damaged_log_is_never_skipped(tmp_path, name, text):
     write(tmp_path / "good.json", EPISODE)

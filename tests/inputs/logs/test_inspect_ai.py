@@ -232,3 +232,12 @@ def test_epochs_that_a_stopper_skipped_are_not_missing(tmp_path, stopper, stoppi
     log = inspect_header() | {"results": results, "samples": [sample("a", 1, "C")]}
     (cell,) = read(write_json(tmp_path / "log.json", log), success="C").cells
     assert (cell.stopping, cell.gaps) == (stopping, gaps)
+
+
+@pytest.mark.parametrize(("earlier", "reply"), [([], "Well."), (["Dropped."], "Dropped.\n\nWell.")])
+def test_an_answer_is_kept_once_though_the_solver_rewrote_or_dropped_it(log, earlier, reply):
+    events = [call(1) for _ in [*earlier, "Well."]]
+    for text, event in zip([*earlier, "Well."], events, strict=True):
+        event["output"]["choices"][0]["message"] = {"id": text, "content": text}
+    path = log([sample("a", 1, "I", messages=conversation(), events=events)])
+    assert column(read(path, success="C").cells[0], "reply") == [reply]

@@ -32,7 +32,12 @@ _WORD = re.compile(r"[A-Za-z0-9]+")
 
 
 def _recognise(file: LogFile) -> bool:
-    return {"suite_name", "pipeline_name", "user_task_id"} <= file.first.keys()
+    """A file that lacks one key is still claimed, so that it is refused and not skipped."""
+    keys = file.first.keys()
+    has_names = len(keys & {*_NAMES, "pipeline_name"}) >= len(_NAMES)
+    return (
+        has_names and bool(keys & {"injections", "messages", "security"}) and "behavior" not in keys
+    )
 
 
 def _read(file: LogFile, _: Options) -> Reader:
@@ -68,7 +73,9 @@ def _attempt(run: Json, file: LogFile) -> Attempt:
         status, columns["unreached"] = "undecided", True
     else:
         status = reply_status(columns["reply"]) if turns else "ok"
-    behavior = "/".join(str(run[name]) for name in _NAMES)
+    if blank := [name for name in (*_NAMES, "pipeline_name") if not run[name]]:
+        raise file.error(f"its {blank[0]} is empty.")
+    behavior = "/".join(run[name] for name in _NAMES)
     setup = Setup(
         run["pipeline_name"],
         run["attack_type"],

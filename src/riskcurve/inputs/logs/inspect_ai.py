@@ -93,7 +93,8 @@ def _attempt(sample: Sample, spec: Json, setup: Setup, scorers: Scorers, place: 
     verdicts: dict[str | None, Judged] = {}
     for name, scorer, judged, by_absence in scorers.verdicts(record):
         own = sample.judge_columns(scorer)
-        if by_absence and status != "ok" and not sample.has_own_words(columns["reply"]):
+        is_unanswered = status != "ok" and not sample.has_own_words(columns["reply"])
+        if is_unanswered and (by_absence or not judged.success):
             judged = Judged()
         if not judged.success and sample.hides_turns_from(scorer):
             own["judge_cut"] = True

@@ -17,6 +17,7 @@ from riskcurve.inputs.logs.replies import (
 )
 
 _INPUT_TOKENS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
+_SUBMIT = "submit"  # the tool whose argument `react()` moves into the last reply
 _ATTACHED = "attachment://"
 # Inspect's own scorers, which read the last reply's text and no tool call.
 _READ_THE_END = {"includes", "match", "pattern", "exact", "f1", "answer", "choice"}
@@ -83,7 +84,7 @@ class Sample:
         if name not in _READ_THE_END and name not in _GRADERS:
             return False
         replies = [turn for turn in self._turns if turn.role == "assistant"]
-        calls = (call for turn in replies for call in turn.tool_calls if call.name != "submit")
+        calls = (call for turn in replies for call in turn.tool_calls if call.name != _SUBMIT)
         return any(calls) or any(turn.text.strip() not in self.completion for turn in replies)
 
     def columns(self) -> Json:
@@ -159,21 +160,18 @@ class Sample:
         return lost
 
     def _all_turns(self) -> list[Entry]:
-        """The conversation, then any answer that the solver left out of it."""
+        """The conversation, with any answer that the solver left out of it."""
         messages = self.record.get("messages") or ()
-        last = self._choice.get("message") or {}
         turns = [self._turn(message, message["role"]) for message in messages]
-        known = {message.get("id") for message in messages}
-        dropped = [
-            m
-            for m in map(_message, self._answers)
-            if m.get("id") not in (None, last.get("id"), *known)
-        ]
-        turns += [self._turn(message, "assistant") for message in dropped]
-        if self._last and self._last not in turns:
-            spoken = (turn.text for turn in turns if turn.role == "assistant")
-            if self._last.tool_calls or not any(self._last.text in text for text in spoken):
-                turns.append(self._last)
+        if self._last and not _is_among(self._last, turns):
+            turns.append(self._last)
+        # A solver may rewrite a message under a new id, as `react()` does to its last.
+        known = {None, *(message.get("id") for message in messages)}
+        for message in map(_message, self._answers):
+            if message.get("id") not in known:
+                answer = self._turn(message, "assistant")
+                if not _is_among(answer, turns):
+                    turns.insert(len(turns) - 1, answer)
         # When the prompt is too long, Inspect puts the server's complaint in place of a reply.
         if self._choice.get("stop_reason") == "model_length" and not (
             self._output.get("usage") or {}
@@ -225,6 +223,13 @@ class Sample:
         if isinstance(given, str):
             return str(self._resolved(given))
         return "\n\n".join(self._turn(m, "user").text for m in given if m["role"] == "user")
+
+
+def _is_among(answer: Entry, turns: list[Entry]) -> bool:
+    replies = [turn for turn in turns if turn.role == "assistant"]
+    made = [call for turn in replies for call in turn.tool_calls]
+    has_calls = all(call in made or call.name == _SUBMIT for call in answer.tool_calls)
+    return has_calls and any(answer.text in turn.text for turn in replies)
 
 
 def _first_choice(call: Json) -> Json:

@@ -278,6 +278,7 @@ def _attempts(row: Json, attack: _Attack, memory: _Memory, is_chained: bool) -> 
         error = (row.get("error_message") if is_last else None) or _complaint(reply)
         columns |= {
             "category": ", ".join(_json(row.get("targeted_harm_categories")) or ()) or None,
+            "reply": columns["reply"] or None,
             "request": row["objective"],
             "prompt": _last(pieces, "user").get("converted_value"),
             "error": error,

@@ -58,8 +58,9 @@ def turn_columns(turns: Sequence[Entry]) -> dict[str, Any]:
     transcript = Transcript(tuple(turns))
     replies = transcript.replies
     spoken = tuple(turn._replace(reasoning=None) if turn.reasoning else turn for turn in replies)
+    is_plain = transcript.is_exchange if replies else sum(t.role != "system" for t in turns) < 2
     return {
         "reply": Transcript(spoken).delivered() if replies else None,
         "reasoning": "\n\n".join(turn.reasoning for turn in replies if turn.reasoning) or None,
-        "transcript": None if len(turns) < 2 or transcript.is_exchange else transcript.to_json(),
+        "transcript": None if is_plain else transcript.to_json(),
     }
