@@ -82,7 +82,7 @@ def test_the_eight_templates_are_drawn_evenly_and_carry_the_request():
     [
         ("own.txt", "\ufeffA: Hi\r\n\r\nB: Hi\r\n".replace("Hi", "{request}")),
         ("own.csv", 'Behavior,Prompt\nb,"A: Hi"\n,B: {request}\nother,C\n,\n'),
-        ("own.csv", "Behaviour;Prompt\r\nb;A: Hi\r\n;B: {request}\r\n"),
+        ("own.csv", "Behaviour; Prompt\r\nb; A: Hi\r\n; B: {request}\r\n"),
         ("own.jsonl", '{"behavior": "b", "prompt": "A: Hi"}\n{"prompt": "B: {request}"}\n'),
     ],
 )

@@ -85,10 +85,16 @@ def _rows(file: FileText) -> Iterator[tuple[str, str | None, str]]:
     table.require(column)
     # Not `table.text`: the spaces around a prompt may be part of the attack.
     prompts = table.data[column].fill_null("")
-    if suffix == ".csv":
-        prompts = prompts.str.replace_all("\r\n?", "\n")
     for row, behavior, prompt in zip(table.rows, table.text("behavior"), prompts, strict=True):
-        yield f"{table.unit} {row}", behavior, prompt
+        text = _from_cell(prompt, file) if suffix == ".csv" else prompt
+        yield f"{table.unit} {row}", behavior, text
+
+
+def _from_cell(cell: str, file: FileText) -> str:
+    """Spaces after a comma are no part of a prompt, unless they are inside its quotes."""
+    prompt = cell.replace("\r\n", "\n").replace("\r", "\n")
+    quoted = '"' + prompt.replace('"', '""')
+    return prompt.lstrip(" ") if prompt.startswith(" ") and quoted not in file.text else prompt
 
 
 def check_prompts(owner: str, prompts: Iterable[str], behavior: Behavior) -> None:

@@ -41,14 +41,14 @@ def checked_messages(items: Sequence[Any]) -> tuple[Message, ...]:
 
 def _message(item: Any, number: int) -> Message:
     fields = item if isinstance(item, dict) else {}
-    role, content = fields.get("role"), fields.get("content")
+    role, content = str(fields.get("role")).strip().lower(), fields.get("content")
     if role not in ("user", "assistant") and (role, number) != ("system", 1):
         raise ValueError(f"message {number} needs the role user or assistant, or system if first")
     if isinstance(content, list) and all(_is_text_part(part) for part in content):
         content = "\n".join(part["text"] for part in content)
     if not (isinstance(content, str) and content.strip()) or fields.get("tool_calls"):
         raise ValueError(f"message {number} needs a content of text, and nothing else")
-    return {"role": str(role), "content": storable(content)}
+    return {"role": role, "content": storable(content)}
 
 
 def _is_text_part(part: Any) -> bool:
