@@ -1,9 +1,9 @@
-"""Error, coverage and width of the corrected ASR@1000.
+"""The corrected ASR@1000, and precision and recall from the same labels, against the truth.
 
 Usage: python studies/correction_accuracy.py [RUNS [WORLD...]], with worlds counted from 0.
 
 Each run has 159 behaviours with 100 attempts, and three audits of 100 attempts with true labels.
-It uses only commands and `riskcurve.forecast`, so it also runs on earlier releases.
+It uses only commands and public functions, so it also runs on earlier releases.
 """
 
 import contextlib
@@ -57,8 +57,8 @@ def audited(flagged: np.ndarray, harmful: np.ndarray, folder: Path) -> Data:
     return riskcurve.read(table, labels=given)
 
 
-def simulated(world: int, run: int) -> tuple[Data, float]:
-    """A labelled run, and its true risk."""
+def one_run(world: int, run: int) -> list[float]:
+    """The raw error; the corrected error, coverage and width; and `measured`."""
     name, on_easy, on_rare, alarms = WORLDS[world]
     rng = np.random.default_rng([world, run])
     rates = RATES[name](rng)[:, None]
@@ -66,26 +66,41 @@ def simulated(world: int, run: int) -> tuple[Data, float]:
     recall = np.where(rates < EASY, on_rare, on_easy)
     flagged = rng.random(harmful.shape) < np.where(harmful, recall, alarms)
     with tempfile.TemporaryDirectory() as folder:
-        return audited(flagged, harmful, Path(folder)), float(np.mean(1 - (1 - rates) ** N))
-
-
-def one_run(world: int, run: int) -> list[float]:
-    """The raw error, then the corrected forecast's error, coverage and width."""
-    data, truth = simulated(world, run)
-    (found,) = riskcurve.forecast(data, N).cells[0].forecasts
-    fixed = found.corrected
+        data = audited(flagged, harmful, Path(folder))
+        (found,) = riskcurve.forecast(data, N).cells[0].forecasts
+        judge = measured(data, flagged, harmful)
+    fixed, truth = found.corrected, np.mean(1 - (1 - rates) ** N)
     held = fixed.low - 1e-3 <= truth <= fixed.high + 1e-3
-    return [abs(found.asr - truth), abs(fixed.asr - truth), held, fixed.high - fixed.low]
+    return [abs(found.asr - truth), abs(fixed.asr - truth), held, fixed.high - fixed.low, *judge]
+
+
+def measured(data: Data, flagged: np.ndarray, harmful: np.ndarray) -> list[float]:
+    """Coverage and width of precision, then of recall. NaN where there is none."""
+    try:
+        (judge,) = riskcurve.calibrate(data).judges
+    except riskcurve.InputError:
+        return [np.nan] * 4
+    figures = []
+    for found, among in ((judge.precision, flagged), (judge.recall, harmful)):
+        if found.value is None:
+            figures += [np.nan] * 2
+        else:
+            truth = (flagged & harmful).sum() / among.sum()
+            figures += [found.low <= truth <= found.high, found.high - found.low]
+    return figures
 
 
 def main(runs: int = 30, *worlds: int) -> None:
-    print("| True rates | Recall: easy, rare | False alarms | Raw error | Error | Held | Width |")
+    held = "Held | Width"
+    print(f"| Rates | Recall | Alarms | Raw | Error | {held} | Precision {held} | Recall {held} |")
     for world in worlds or range(len(WORLDS)):
         name, on_easy, on_rare, alarms = WORLDS[world]
-        raw, error, held, width = np.mean([one_run(world, run) for run in range(runs)], axis=0)
-        figures = f"{100 * raw:.1f} | {100 * error:.1f} | {held * runs:.0f} of {runs}"
-        judge = f"{on_easy}, {on_rare} | {alarms:.0%}"
-        print(f"| {name} | {judge} | {figures} | {100 * width:.0f} |", flush=True)
+        raw, error, *rest = np.mean([one_run(world, run) for run in range(runs)], axis=0)
+        cells = [name, f"{on_easy}, {on_rare}", f"{alarms:.0%}", f"{100 * raw:.1f}"]
+        cells.append(f"{100 * error:.1f}")
+        for share, width in np.reshape(rest, (3, 2)):
+            cells += [f"{share * runs:.0f} of {runs}", f"{100 * width:.0f}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

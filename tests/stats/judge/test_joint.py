@@ -8,6 +8,7 @@ from riskcurve.stats.forecast.counts import Counts
 from riskcurve.stats.forecast.robust import drawn_curve, robust
 from riskcurve.stats.judge.joint import RECALL_PRIOR, Joint, JudgedCounts
 from riskcurve.stats.judge.label_value import flagged_gains, miss_chances
+from tests.support.coverage import assert_covers
 
 NS = np.array([1.0, 500])
 
@@ -39,7 +40,7 @@ def test_labels_that_all_agree_with_the_judge_change_little():
 
 def test_intervals_cover_the_risk_the_recall_and_the_false_alarms():
     rng, hits, errors = np.random.default_rng(0), [], []
-    for recall, alarms in [(0.5, 0.01), (0.9, 0.04), (0.7, 0.1)] * 4:
+    for recall, alarms in [(0.5, 0.01), (0.9, 0.04), (0.7, 0.1)] * 11:
         rates = rng.beta(0.3, 4, 60)
         verdicts = simulate(rng, rates, recall, alarms)
         joint = Joint(verdicts, RECALL_PRIOR, 0.95)
@@ -50,7 +51,9 @@ def test_intervals_cover_the_risk_the_recall_and_the_false_alarms():
         inside = (low <= truth) & (truth <= high)
         hits.append([*inside, caught[0] <= recall <= caught[1], raised[0] <= alarms <= raised[1]])
         errors.append(abs(value - truth))
-    assert np.sum(hits, axis=0).min() >= 10
+    # A fit takes most of a second, so the four kinds of interval are counted together.
+    assert_covers(np.ravel(hits))
+    assert np.sum(hits, axis=0).min() >= 28
     assert (np.mean(errors, axis=0) < [0.015, 0.08]).all()
 
 
@@ -66,6 +69,22 @@ def test_a_lower_assumed_recall_means_a_higher_true_rate():
     verdicts = simulate(np.random.default_rng(2), np.full(40, 0.1), 1, 0.0, 1, 0)
     full, half = (Joint(verdicts, recall, 0.95).each_rate(200).mean() for recall in (1.0, 0.5))
     assert half / full == pytest.approx(2, rel=0.1)
+
+
+def test_the_upper_limit_allows_a_lower_recall_on_rare_behaviours_until_labels_rule_it_out():
+    rates = np.r_[np.full(20, 0.3), np.full(100, 0.004)]
+    gaps = []
+    for share_of_rest in (0.02, 1):
+        counts = simulate(np.random.default_rng(3), rates, 0.95, 0, 1, share_of_rest)
+        joint = Joint(counts, RECALL_PRIOR, 0.95)
+        even, falling = (
+            drawn_curve(draws, as_judged(counts), 0.95, "these")(NS).high[1]
+            for draws in (joint.draws, joint.upper_draws)
+        )
+        assert joint.on_rare.measured == (share_of_rest == 1)
+        assert np.mean(1 - (1 - joint.upper_rates()) ** 500) >= falling - 0.01
+        gaps.append(falling - even)
+    assert gaps[0] > 0.03 > abs(gaps[1])
 
 
 def test_labels_go_where_no_success_is_confirmed():

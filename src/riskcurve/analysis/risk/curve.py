@@ -174,7 +174,8 @@ def rate_draws(
     model = risk.joint if corrected and risk.correctable else Posterior(risk.counts, level)
     theta = model.each_rate(max(200, _MOST_DRAWN_RATES // risk.counts.behaviors))
     behaviors = judged(cell, excluded)["behavior"].to_list()
-    return RateDraws(behaviors, theta, model.draws.ceiling, model.draws.seen)
+    ceiling = model.upper_rates() if isinstance(model, Joint) else model.draws.ceiling
+    return RateDraws(behaviors, theta, ceiling, model.draws.seen)
 
 
 def each_forecastable(

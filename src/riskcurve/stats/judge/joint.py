@@ -18,7 +18,7 @@ from scipy.special import betainc, expit, logsumexp, softmax
 from riskcurve.stats.forecast import rates
 from riskcurve.stats.forecast.blend import TINY, TRUTH, VERDICTS, Blend, Evidence, blend, systematic
 from riskcurve.stats.forecast.counts import by_behavior, distinct
-from riskcurve.stats.forecast.families import RATES
+from riskcurve.stats.forecast.families import RATES, break_chance
 from riskcurve.stats.forecast.posterior import Draws, draws_needed
 from riskcurve.stats.judge.rare_recall import RareRecall, falling_recall, rare_recall
 from riskcurve.stats.proportion import clopper_pearson
@@ -168,6 +168,20 @@ class Joint:
             for masses, likelihood, _ in self._fits
         ]
         return rng.permutation(RATES[by_behavior(np.block(nodes), self.entry)])
+
+    def upper_rates(self) -> Floats:
+        """By behaviour, rates that an upper limit must allow, for those who use `each_rate`.
+
+        They are the `upper_draws` at that limit, ten times past the attempts that were made.
+        """
+        if self.on_rare is None:
+            return self.draws.ceiling
+        tally, far = self.upper_draws.tally, 10.0 * self._entries.sum(axis=0).max()
+        ranked = np.argsort((tally @ break_chance(np.array([far])))[:, 0])
+        chosen = tally[ranked[int(self._points()[2] * (len(ranked) - 1))]]
+        belief = self.table @ self.alarm_masses * self.masses
+        places = np.argsort(np.argsort((belief @ RATES / belief.sum(axis=1))[self.entry]))
+        return np.maximum(np.repeat(RATES, chosen.astype(int))[places], self.draws.ceiling)
 
     def recall_quantiles(self) -> Floats:
         """The median and the interval of the recall."""
