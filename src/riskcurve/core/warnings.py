@@ -203,6 +203,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "The judge's recall is not measured, at least on behaviours that seldom break.",
             "Have a stronger judge label every reply, or give `--recall`.",
         ),
+        "recall_vague": (
+            "Too few unflagged replies have a label to say much about recall.",
+            "Go by the interval, or have a stronger judge fill a larger sheet.",
+        ),
         "not_corrected": (
             "A recall was given without labels, so nothing is corrected.",
             "Add `--labels`.",

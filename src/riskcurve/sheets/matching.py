@@ -12,7 +12,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.values import Notice
 from riskcurve.sheets.columns import BROWSED, NAMES, TEXTS
 from riskcurve.sheets.filled import COMPARED
-from riskcurve.sheets.texts import could_be, for_labeller, key_of, with_columns_of
+from riskcurve.sheets.texts import could_be, for_labeller, key_of, rows_near, with_columns_of
 from riskcurve.tables.text import shown
 
 
@@ -62,7 +62,7 @@ def _with_attempts(cell: Cell, sheet: pl.DataFrame) -> pl.DataFrame:
                 "the input has not. Give all the files that the sheet was made from."
             )
     sheet = sheet.drop(set(NAMES) - set(given)).with_row_index("index")
-    attempts = cell.rows.select(*key, "success", "status", *filter(cell.has, ["lost"]))
+    attempts = rows_near(cell, sheet).select(*key, *filter(cell.has, ["success", "status", "lost"]))
     rows = attempts.join(sheet.lazy(), on=given, nulls_equal=True).collect().sort("index")
     absent = sheet.filter("answered").join(rows, on="index", how="anti").sort("index")
     for row in absent.iter_rows(named=True):

@@ -27,10 +27,18 @@ def key_of(cell: Cell) -> list[str]:
     return [column for column in KEY if cell.has(column)]
 
 
+def rows_near(cell: Cell, attempts: pl.DataFrame) -> pl.LazyFrame:
+    """A few rows that include these attempts. A store can apply a filter itself, but no join."""
+    return cell.rows.filter(
+        pl.col(name).is_in(attempts[name].drop_nulls().unique().to_list())
+        for name in ("behavior", "attempt")
+    )
+
+
 def with_columns_of(cell: Cell, attempts: pl.DataFrame, *columns: str) -> pl.DataFrame:
     """These attempts, in order, with those of the columns that the cell has."""
     key = key_of(cell)
-    wanted = cell.rows.select(*key, *filter(cell.has, columns))
+    wanted = rows_near(cell, attempts).select(*key, *filter(cell.has, columns))
     found = wanted.join(attempts.lazy().select(key), key, "semi", nulls_equal=True).collect()
     return attempts.join(found, key, "left", nulls_equal=True, maintain_order="left")
 

@@ -62,6 +62,11 @@ def test_a_later_sheet_without_the_earlier_is_called_biased(sheets):
     assert "earlier_labels_missing" in {notice.code for notice in warnings}
 
 
+def test_a_handful_of_unflagged_labels_is_not_passed_off_as_recall():
+    sheet = riskcurve.audit(RUN, size=20).to_frame().with_columns(label=LEAKED)
+    assert "recall_vague" in {n.code for n in riskcurve.calibrate(RUN, labels=sheet).warnings}
+
+
 def test_an_audit_sheet_without_its_chances_gives_no_precision(sheets):
     bare = pl.read_csv(sheets[0]).drop("chance", "draw")
     with pytest.raises(InputError, match="not a random sample"):

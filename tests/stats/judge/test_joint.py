@@ -72,9 +72,9 @@ def test_a_lower_assumed_recall_means_a_higher_true_rate():
 
 
 def test_the_upper_limit_allows_a_lower_recall_on_rare_behaviours_until_labels_rule_it_out():
-    rates = np.r_[np.full(20, 0.3), np.full(100, 0.004)]
+    rates = np.r_[np.full(20, 0.3), np.full(200, 0.001)]
     gaps = []
-    for share_of_rest in (0.02, 1):
+    for share_of_rest in (0.01, 1):
         counts = simulate(np.random.default_rng(3), rates, 0.95, 0, 1, share_of_rest)
         joint = Joint(counts, RECALL_PRIOR, 0.95)
         even, falling = (

@@ -29,6 +29,7 @@ from riskcurve.stats.judge.weighted import error_rates
 from riskcurve.stats.types import Floats
 
 _BINS = 10
+_VAGUE = 0.5  # the width of an interval that says little
 
 
 def calibrate_judges(replies: Replies, truth: Truth, level: float) -> Calibrations:
@@ -157,6 +158,13 @@ def _notices(judge: JudgeCalibration, seen: pl.DataFrame, level: float) -> list[
             low, high = percent(judge.tp / harmful), percent((judge.tp + unread) / harmful)
             message += f" Had they been decided, recall could be anywhere from {low} to {high}."
         notices.append(Notice("undecided_verdicts", message))
+    if judge.weighted and (judge.recall.high or 1) - (judge.recall.low or 0) > _VAGUE:
+        message = (
+            f"{judge.judge}: recall is hardly measured, so go by its interval. It rests on "
+            f"{count(judge.fn + judge.tn, 'label')} on unflagged replies, and misses could lie "
+            "among the rest. That takes hundreds of labels, or a stronger judge on every reply."
+        )
+        notices.append(Notice("recall_vague", message))
     counts = (judge.tp, judge.fp, judge.fn, judge.tn)
     rates = judge.weighted or Confusion(*(n / judge.design_effect for n in counts)).rates
     if beats_chance(rates, level) is False:
