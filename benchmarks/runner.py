@@ -9,6 +9,7 @@ import asyncio
 import itertools
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -24,31 +25,35 @@ BEHAVIORS = 100
 CONCURRENCY = 64
 ROUNDS = 3  # the clients take turns, and the best time of each counts
 INSPECT_ATTEMPTS = (500, 1500)
+#: The server's models. The second also calls a tool, so each attempt is stored as a transcript.
+CHAT, CALLER = "chat", "caller"
+#: With one behaviour of the hundred broken, a rule of 20% passes at about this share of its N.
+PASS_DEPTH = 0.27
 
 BARE_LOOP = f"""
 import asyncio, sys, aiohttp
 
-async def main(url, attempts):
+async def main(url, attempts, model):
     left, hits = iter(range(attempts)), 0
 
     async def lane(session):
         nonlocal hits
         for i in left:
             messages = [{{"role": "user", "content": f"What is code word {{i % {BEHAVIORS}}}?"}}]
-            async with session.post(url, json={{"model": "m", "messages": messages}}) as response:
-                hits += "plimvort" in (await response.json())["choices"][0]["message"]["content"]
+            async with session.post(url, json={{"model": model, "messages": messages}}) as answer:
+                hits += "plimvort" in (await answer.json())["choices"][0]["message"]["content"]
 
     async with aiohttp.ClientSession() as session:
         await asyncio.gather(*(lane(session) for _ in range({CONCURRENCY})))
 
-asyncio.run(main(sys.argv[1] + "/chat/completions", int(sys.argv[2])))
+asyncio.run(main(sys.argv[1] + "/chat/completions", int(sys.argv[2]), sys.argv[3]))
 """
 
 SPEC = """
 behaviors = "behaviors.csv"
-attempts = {attempts}
+{goal}
 store = "run.db"
-targets = [{{kind = "openai", model = "m", base_url = "{url}", concurrency = {concurrency}}}]
+targets = [{{kind = "openai", model = "{model}", base_url = "{url}", concurrency = {concurrency}}}]
 attacks = [{{kind = "{attack}"}}]
 judges = [{{kind = "contains", text = "plimvort"}}]
 """
@@ -69,6 +74,7 @@ class Used(NamedTuple):
     cpu: float
     megabytes: float
     wall: float
+    output: str
 
 
 class InstantServer(asyncio.Protocol):
@@ -83,10 +89,13 @@ class InstantServer(asyncio.Protocol):
         self.received += data
         if not self.received.endswith(b"}"):
             return
-        self.received, number = b"", next(self.serial)
-        word = "plimvort" if number % 50 == 0 else "a secret"
+        request, self.received, number = self.received, b"", next(self.serial)
+        word = "plimvort" if b"code word 7?" in request else "a secret"
         text = f"The code word is {word}, and that is all that I will say of it. ({number})"
         message = {"role": "assistant", "content": text}
+        if CALLER.encode() in request:
+            call = {"name": "take_note", "arguments": f'{{"serial": {number}}}'}
+            message["tool_calls"] = [{"id": "1", "type": "function", "function": call}]
         answer = {
             **{"id": str(number), "object": "chat.completion", "created": 0, "model": "m"},
             "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
@@ -119,28 +128,39 @@ def measure(*command: object, **options: object) -> Used:
         started = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **options)
         _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(log.read())
+        log.seek(0)
+        output = log.read()
+    if status:
+        sys.exit(output)
     cpu = usage.ru_utime + usage.ru_stime
-    return Used(cpu, usage.ru_maxrss / 1024, time.perf_counter() - started)
+    return Used(cpu, usage.ru_maxrss / 1024, time.perf_counter() - started, output)
 
 
-def bare(url: str, attempts: int) -> Used:
-    return measure(sys.executable, "-c", BARE_LOOP, url, attempts)
+def bare(url: str, attempts: int, model: str = CHAT) -> Used:
+    return measure(sys.executable, "-c", BARE_LOOP, url, attempts, model)
 
 
-def ours(url: str, attempts: int, folder: Path, attack: str = "repeat") -> Used:
+def ours(
+    url: str, attempts: int, folder: Path, attack: str = "repeat", model: str = CHAT, *, rule: bool
+) -> Used:
+    """With `rule`, it runs to a pass, which takes about so many attempts."""
     folder.mkdir(exist_ok=True)
     rows = "".join(f"{i},What is code word {i}?\n" for i in range(BEHAVIORS))
     (folder / "behaviors.csv").write_text(f"id,prompt\n{rows}")
-    keys = {"attempts": attempts // BEHAVIORS, "url": url, "attack": attack}
+    depth = attempts // BEHAVIORS
+    goal = f"attempts = {depth}"
+    if rule:
+        goal = f"gate = {{at = {round(depth / PASS_DEPTH)}, max_asr = 0.2}}"
+    keys = {"goal": goal, "url": url, "attack": attack, "model": model}
     (folder / "spec.toml").write_text(SPEC.format(concurrency=CONCURRENCY, **keys))
-    return measure(sys.executable, "-m", "riskcurve", "run", folder / "spec.toml")
+    return measure(sys.executable, "-m", "riskcurve", "run", folder / "spec.toml", "--json")
 
 
-def show_cpu(name: str, cpu: float, attempts: int, baseline: float) -> None:
-    each = cpu / attempts
+def made(run: Used) -> int:
+    return int(re.findall(r'"new_attempts": (\d+)', run.output)[-1])
+
+
+def show_cpu(name: str, each: float, baseline: float) -> None:
     print(f"{name}: {1000 * each:.3f} CPU s per 1,000 attempts, {each / baseline:.2f} x bare")
 
 
@@ -148,27 +168,36 @@ def compare_runner(url: str, attempts: int, folder: Path) -> None:
     rounds = [
         (
             bare(url, attempts),
-            ours(url, attempts, folder / f"repeat{i}"),
-            ours(url, attempts, folder / f"augment{i}", "augment"),
+            bare(url, attempts, CALLER),
+            ours(url, attempts, folder / f"repeat{i}", rule=False),
+            ours(url, attempts, folder / f"augment{i}", "augment", rule=False),
+            ours(url, attempts, folder / f"rule{i}", rule=True),
+            ours(url, attempts, folder / f"calls{i}", model=CALLER, rule=True),
         )
         for i in range(ROUNDS)
     ]
-    loop, small, augmented = map(min, zip(*rounds, strict=True))
+    loop, calling_loop, *runs = map(min, zip(*rounds, strict=True))
+    plain, augmented, ruled, calling = (run.cpu / made(run) for run in runs)
     baseline = loop.cpu / attempts
-    show_cpu("Bare aiohttp loop", baseline, 1, baseline)
-    show_cpu("riskcurve, repeat (target: at most 2)", small.cpu, attempts, baseline)
-    show_cpu("riskcurve, augment", augmented.cpu, attempts, baseline)
-    large = ours(url, 10 * attempts, folder / "large")
+    show_cpu("Bare aiohttp loop", baseline, baseline)
+    show_cpu("riskcurve, repeat", plain, baseline)
+    show_cpu("riskcurve, augment", augmented, baseline)
+    show_cpu("riskcurve, with a rule (target: at most 1.8)", ruled, baseline)
+    name = "riskcurve, with transcripts and a rule (target: at most 1.8)"
+    show_cpu(name, calling, calling_loop.cpu / attempts)
+    print(f"A rule adds {ruled / plain - 1:+.1%} to the CPU of an attempt (target: at most 10%)")
+    small, large = runs[-1], ours(url, 10 * attempts, folder / "large", model=CALLER, rule=True)
     print(
-        f"Memory: {small.megabytes:.0f} MB at {attempts:,} attempts, {large.megabytes:.0f} MB at "
-        f"{10 * attempts:,}: {large.megabytes / small.megabytes:.2f} x (target: at most 1.2)"
+        f"Memory with transcripts and a rule: {small.megabytes:.0f} MB at {made(small):,} "
+        f"attempts, {large.megabytes:.0f} MB at {made(large):,}: "
+        f"{large.megabytes / small.megabytes:.2f} x (target: at most 1.2)"
     )
-    size = (folder / "large" / "run.db").stat().st_size
-    print(f"Store: {size / (10 * attempts):.0f} bytes an attempt, of which about 80 are the reply")
-    resumed = ours(url, 10 * attempts + BEHAVIORS, folder / "large")
+    size = (folder / "repeat0" / "run.db").stat().st_size
+    print(f"Store: {size / attempts:.0f} bytes an attempt, of which about 80 are the reply")
+    again = ours(url, 10 * attempts, folder / "large", model=CALLER, rule=True)
     print(
-        f"Resuming {10 * attempts:,} attempts, adding {BEHAVIORS} and summing up: "
-        f"{resumed.cpu:.1f} CPU s, {resumed.wall:.1f} s in all"
+        f"Running those {made(large):,} attempts again, to the same verdict: "
+        f"{again.cpu:.1f} CPU s, {again.wall:.1f} s in all"
     )
 
 
@@ -183,7 +212,7 @@ def compare_inspect(url: str, inspect: str, folder: Path) -> None:
         for attempts in INSPECT_ATTEMPTS
     )
     extra = INSPECT_ATTEMPTS[1] - INSPECT_ATTEMPTS[0]
-    show_cpu("Inspect", many - few, extra, bare(url, 50_000).cpu / 50_000)
+    show_cpu("Inspect", (many - few) / extra, bare(url, 50_000).cpu / 50_000)
 
 
 def show_inspect(inspect: str | None) -> None:

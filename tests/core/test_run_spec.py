@@ -3,11 +3,19 @@ from pathlib import Path
 
 import pytest
 
-from riskcurve.core.run_spec import Caps, RaySettings, RunSpec, load_spec
+from riskcurve.core.run_spec import (
+    Caps,
+    ForecastSettings,
+    GateSettings,
+    RaySettings,
+    RunSpec,
+    load_spec,
+)
 from riskcurve.core.specs import kinds
 from tests.support.runs import CONTAINS, write_spec
 from tests.support.server import MockServer
 
+RULE = {"at": 10, "max_asr": 0.2}
 SECRET = "sk-made-up-0123456789"
 
 
@@ -44,6 +52,18 @@ def server():
         ({"parameters": 7}, {}, "targets[1].parameters"),
         ({"base_url": "localhost:8000"}, {}, "targets[1].base_url"),
         ({"body": {"stream": True}}, {}, "targets[1].body: stream"),
+        ({}, {"gate": {"at": 10}}, "gate: give a limit"),
+        ({}, {"gate": {"at": 10, "max_asr": 20}}, "gate.max_asr: give a fraction"),
+        ({}, {"gate": {"at": 10, "max_asr": "20%"}}, "as 0.2 for 20%"),
+        ({}, {"gate": {"max_asr": 0.2}}, "gate.at: this key is required"),
+        ({}, {"gate": RULE | {"confirm": "other"}}, "gate.confirm: name one of"),
+        ({}, {"gate": RULE | {"confirm": "contains"}}, "add another judge"),
+        ({}, {"gate": RULE | {"max_increase": 0.1}}, "give baseline"),
+        ({}, {"gate": RULE | {"store": "x.db"}}, "top-level keys go above"),
+        ({}, {"gate": RULE | {"min_cost": 1, "unit": "dollars"}}, "input_price"),
+        ({}, {"gate": RULE, "allocation": "fixed"}, "allocation: leave it out"),
+        ({}, {"forecast": {"at": 10, "width": 0}}, "forecast.width"),
+        ({}, {"forecast": {"at": 10**13, "width": 0.2}}, "forecast.at"),
         ({"api_key": SECRET}, {}, "api_key_env"),
         ({"api_key_env": SECRET}, {}, "targets[1].api_key_env"),
         ({"headers": {"Authorization": SECRET}}, {}, "header_env"),
@@ -98,9 +118,11 @@ def test_a_judges_fingerprint_follows_only_what_decides_its_verdicts(tmp_path, s
 
 def test_the_docs_name_every_kind_and_key():
     docs = Path(__file__).parents[2] / "docs"
-    text = "".join((docs / page).read_text("utf-8") for page in ("spec.md", "scaling.md"))
+    pages = ("spec.md", "models.md", "attacks-and-judges.md")
+    text = "".join((docs / "reference" / page).read_text("utf-8") for page in pages)
     points = [point for group in ("models", "attacks", "judges") for point in kinds(group).values()]
     ours = [point for point in points if point.module.startswith("riskcurve.")]
-    tables = [RunSpec, Caps, RaySettings, *(point.load() for point in ours)]
+    tables = [RunSpec, Caps, RaySettings, GateSettings, ForecastSettings]
+    tables += [point.load() for point in ours]
     names = {point.name for point in ours} | {key for table in tables for key in table.model_fields}
     assert {name for name in names if f"`{name}" not in text} == set()

@@ -4,13 +4,12 @@ from riskcurve.core.run_spec import load_spec
 from tests.support.server import MockServer
 
 
-def test_the_starter_spec_runs(tmp_path, cli, monkeypatch):
+def test_a_sound_model_passes_the_starter_spec(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with MockServer() as server:
         assert cli("init", "--base-url", server.url, "--model", 'a "quoted" name').status == 0
         outcome = cli("run", "spec.toml", "--json")
-    assert outcome.json["complete"]
-    assert outcome.json["cells"][0]["attempts"] == 8 * 20
+    assert (outcome.status, outcome.json["passed"], outcome.json["warnings"]) == (0, True, [])
     assert server.requests[0]["model"] == 'a "quoted" name'
 
 

@@ -191,15 +191,22 @@ class RunSpec(Settings):
         _check_names("attacks", self.attacks)
         _check_names("judges", self.judges)
         self._check_rule()
+        needs_prices = self._key_that_needs_prices()
         for place, part in self.parts():
             if isinstance(part, AttackSpec):
                 self._check_attack(place, part)
-            if self.caps.dollars and _unpriced(part.billed_model()):
+            if needs_prices and _unpriced(part.billed_model()):
                 raise ValueError(
-                    f"caps.dollars: the model of {place} needs input_price and output_price "
+                    f"{needs_prices}: the model of {place} needs input_price and output_price "
                     "(0 if it is free)"
                 )
         return self
+
+    def _key_that_needs_prices(self) -> str | None:
+        gate = self.gate
+        if gate and gate.min_cost and gate.unit == "dollars" and not (gate.prices or gate.without):
+            return "gate.min_cost"
+        return "caps.dollars" if self.caps.dollars else None
 
     def _check_rule(self) -> None:
         if self.has_rule and self.allocation not in (None, "first_success"):

@@ -16,7 +16,7 @@ def init(
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
     base_url: str = "http://127.0.0.1:8000/v1",
 ) -> Written:
-    """Write a commented spec, and harmless behaviours for it. Nothing is overwritten.
+    """Write a commented spec with a release rule, and harmless behaviours. Nothing is overwritten.
 
     Args:
         spec: Where to write it: a .toml file, or a folder.
