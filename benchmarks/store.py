@@ -53,10 +53,7 @@ def judge_calls(folder: Path) -> bool:
 
     model = {"kind": "python", "function": grade, "concurrency": 8}
     run(folder, 2, 20, {"kind": "rubric", "model": model})
-    print(
-        f"Judge calls for 40 replies, 2 of them distinct: {sum(asked)}, {sum(asked) / 2:.2f} x "
-        f"the distinct (target: 1), and {len(asked) - sum(asked)} to try the judge out"
-    )
+    print(f"Judge calls for 40 replies, 2 of them distinct: {sum(asked) / 2:.2f} x the distinct")
     return sum(asked) == 2
 
 

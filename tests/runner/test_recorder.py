@@ -23,6 +23,7 @@ from riskcurve.runner.budget import Budget
 from riskcurve.runner.executor import LocalExecutor
 from riskcurve.runner.recorder import Recorder
 from riskcurve.store import resume
+from riskcurve.store.export import export
 from riskcurve.store.register import register
 from riskcurve.store.writer import open_writer
 from tests.support.runs import CONTAINS, start_run, stored, wait_until, write_spec
@@ -382,6 +383,11 @@ def test_whatever_goes_wrong_every_try_and_every_flag_is_accounted_for(
         )
     assert trial.lost + standing == tries["begun"]
     assert paid == 5 * tries["paid"]
+    export(tmp_path / "run.db", tmp_path / "a.csv", text=True)
+    exported = riskcurve.read(tmp_path / "a.csv").cells
+    for one, other in zip(cells(tmp_path).values(), exported, strict=True):
+        assert one.counts.equals(other.counts)
+        assert (one.gaps, one.confirmed_by) == (other.gaps, other.confirmed_by)
     # A filter that the store applies itself keeps the same rows.
     rows = cells(tmp_path)["a"].rows
     for wanted in (

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import Field
 
@@ -16,7 +16,6 @@ from riskcurve.core.errors import InputError, option
 from riskcurve.core.loop import run_to_end
 from riskcurve.core.protocols import Judge, UnreachableError
 from riskcurve.core.records import Behavior, Failure, Reply, Verdict
-from riskcurve.core.replies import Outcome
 from riskcurve.core.run_spec import Caps, RunSpec, read_toml, validated
 from riskcurve.core.specs import AnyJudge, JudgeSpec, Settings
 from riskcurve.core.transcript import Transcript
@@ -27,6 +26,16 @@ from riskcurve.runner.judge_service import JudgeService, text_hash
 from riskcurve.runner.progress import ProgressBar
 from riskcurve.runner.summary import spend
 from riskcurve.store.verdicts import VerdictStore, open_verdicts
+
+
+class Outcome(NamedTuple):
+    """What came of showing one reply to a judge."""
+
+    success: bool | None  # None: no readable verdict
+    score: float | None = None
+    cut: bool = False  # the text was past the judge's length limit
+    failed: bool = False  # the call failed or was not made, and may be tried again
+
 
 #: A behaviour, and all that was said about it or a plain reply.
 Pair = tuple[Behavior, Transcript | str]

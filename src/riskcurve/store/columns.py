@@ -85,7 +85,8 @@ class Layout:
             UNION ALL SELECT attempt FROM verdicts INDEXED BY unusual_verdicts
             WHERE judge = :judge AND trial = :trial AND {UNUSUAL_VERDICT}
             UNION ALL SELECT attempt FROM replaced_attempts WHERE trial = :trial
-            UNION ALL SELECT attempt FROM attempts WHERE :unjudged AND trial = :trial)"""
+            UNION ALL SELECT attempt FROM attempts
+            WHERE trial = CASE WHEN :unjudged THEN :trial END)"""
 
     @property
     def outcome(self) -> dict[str, str]:

@@ -143,8 +143,10 @@ class CellSource:
     def _fetch(
         self, fields: Sequence[str], trials: Sequence[int], where: str
     ) -> Iterator[list[tuple[Any, ...]]]:
+        # With a plus, SQLite seeks the listed attempts, and does not scan from :after.
+        attempt = "+a.attempt" if "a.attempt IN" in where else "a.attempt"
         query = self.layout.select(
-            ", ".join(fields), f"{where} AND a.attempt > :after ORDER BY a.attempt LIMIT {_PAGE}"
+            ", ".join(fields), f"{where} AND {attempt} > :after ORDER BY a.attempt LIMIT {_PAGE}"
         )
         rows: list[tuple[Any, ...]] = []
         unjudged = set(self.tallies.filter(unjudged=1)["trial"]) if ":unjudged" in where else ()
