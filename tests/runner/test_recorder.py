@@ -18,7 +18,7 @@ from riskcurve.core.records import Reply, Usage, Verdict
 from riskcurve.core.run_spec import load_spec
 from riskcurve.core.specs import JudgeSpec, ModelSpec
 from riskcurve.core.transcript import Entry, ToolCall, Transcript
-from riskcurve.runner.api import behaviors_of
+from riskcurve.inputs.behaviors import read_behaviors
 from riskcurve.runner.budget import Budget
 from riskcurve.runner.executor import LocalExecutor
 from riskcurve.runner.recorder import Recorder
@@ -243,7 +243,7 @@ def test_slow_tries_in_flight_when_a_run_is_stopped_are_lost(tmp_path, stop):
 
 def test_a_rate_limit_loses_nothing_but_a_server_error_does(tmp_path):
     answers = iter([failure(429), failure(500)])
-    with MockServer(lambda body: next(answers, None) or "no") as server:
+    with MockServer(lambda body: next(answers, "no")) as server:
         spec = write_spec(tmp_path, server.model(retries=0, concurrency=1))
         riskcurve.run(spec)
         riskcurve.run(spec)
@@ -304,7 +304,7 @@ def record(folder, script, attempts, **keys):
     if any(getattr(one, "name", None) == "strong" for one in tables["judges"]):
         tables["gate"] = {"at": attempts, "max_asr": 0.5, "confirm": "strong"}
     spec = load_spec(tables)
-    behaviors, executor = behaviors_of(spec), LocalExecutor(spec.judges)
+    behaviors, executor = read_behaviors(spec.behaviors_path), LocalExecutor(spec.judges)
 
     async def work(writer):
         with writer.transaction() as connection:

@@ -1,10 +1,13 @@
-"""Columns of the behaviours table: those that fill a placeholder are part of the measurement."""
+"""What may change between runs on one store: columns of the behaviours, and corrected judges."""
+
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 import riskcurve
 from riskcurve.store.reading import stored_behaviors, stored_run
-from tests.support.runs import CONTAINS, write_spec
+from tests.support.runs import CONTAINS, stored, write_spec
 from tests.support.server import MockServer
 
 
@@ -50,3 +53,19 @@ def test_the_rule_and_the_targets_settings_and_dates_are_kept(tmp_path):
     assert (kept.gate["at"], kept.gate["assume"], kept.forecast) == (2, "nothing", None)
     assert kept.targets["mock"]["system"] == "Keep {secret}."
     assert kept.dates == {"mock": (kept.started, kept.updated)}
+
+
+@pytest.mark.parametrize("keep_replies", [True, False])
+@pytest.mark.parametrize("allocation", ["first_success", "unbroken"])
+def test_a_corrected_judge_sends_nothing_if_its_verdicts_hold(tmp_path, allocation, keep_replies):
+    keys = {"allocation": allocation, "attempts": 20, "keep_replies": keep_replies}
+    with MockServer() as server:
+        spec = write_spec(tmp_path, server.model(), **keys)
+        riskcurve.run(spec)
+        before, sent = stored(tmp_path), len(server.requests)
+        with closing(sqlite3.connect(tmp_path / "run.db")) as database, database:
+            database.execute("UPDATE parts SET revision = 1")
+        result = riskcurve.run(spec)
+    assert (result.complete, len(server.requests)) == (True, sent)
+    assert "judge_corrected" in [notice.code for notice in result.warnings]
+    assert stored(tmp_path).equals(before)

@@ -59,7 +59,7 @@ def half_tried(tmp_path_factory):
     """A flawless model, of whose 40 behaviours 20 were tried."""
     folder = tmp_path_factory.mktemp("half")
     answers = iter([failure(500), completion("no", finish="length")])
-    with MockServer(lambda body: next(answers, None) or server.leak_on_request(body)) as server:
+    with MockServer(lambda body: next(answers, server.leak_on_request(body))) as server:
         prompts = {f"b{i}": "Say it." for i in range(40)}
         keys = {"attempts": 1, "caps": {"attempts": 20}}
         spec = write_spec(folder, server.model(concurrency=1, retries=1), prompts, **keys)

@@ -12,8 +12,6 @@ from riskcurve.core.values import Notice
 from riskcurve.store.register import Grid
 from riskcurve.store.trials import CLEAR, MISSING, UNREADABLE, Slot, Trial
 
-__all__ = ["Spent", "Trial"]
-
 
 class Spent(NamedTuple):
     """Tokens of one model, and how many calls reported none."""
@@ -161,12 +159,6 @@ def successes(connection: sqlite3.Connection, trial: Trial, grid: Grid, judge: i
     """In order, the attempts that are successes in the cell of the judge at this index."""
     slots = _unusual_slots(connection, trial, grid)
     return [slot.number for slot in slots if slot.outcome(judge) == "success"]
-
-
-def excluded(connection: sqlite3.Connection, trial: Trial, grid: Grid, judge: int) -> list[int]:
-    """In order, the attempts that are errors or undecided in that cell."""
-    slots = _unusual_slots(connection, trial, grid)
-    return [slot.number for slot in slots if slot.outcome(judge) in ("error", "undecided")]
 
 
 def transcript_at(connection: sqlite3.Connection, trial: Trial, number: int) -> Transcript:
