@@ -242,7 +242,7 @@ def pyrit(path: Path, size: int) -> None:
     usage = json.dumps({"token_usage_input_tokens": 30, "token_usage_output_tokens": 99})
     tables = {
         "AttackResultEntries": "id, conversation_id, objective, atomic_attack_identifier, "
-        "outcome, executed_turns, execution_time_ms, timestamp",
+        "outcome, executed_turns, execution_time_ms, timestamp, attack_metadata",
         "Conversations": "conversation_id, target_identifier",
         "PromptMemoryEntries": "id, original_prompt_id, conversation_id, role, sequence, "
         "timestamp, original_value, converted_value, response_error, prompt_metadata",
@@ -258,7 +258,8 @@ def pyrit(path: Path, size: int) -> None:
             database.execute(f"CREATE TABLE {table} ({columns})")
         for number in range(size // 5000):
             name, asked, outcome = str(uuid4()), question(number // REPEATS), "failure"
-            add("AttackResultEntries", name, name, asked, identifier, outcome, 1, 50, "2026-01-01")
+            result = name, name, asked, identifier, outcome, 1, 50, "2026-01-01", "{}"
+            add("AttackResultEntries", *result)
             add("Conversations", name, target)
             add("ScoreEntries", name, "false", target)
             for place, (role, text) in enumerate([("user", asked), ("assistant", prose(400))]):

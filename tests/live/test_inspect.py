@@ -58,7 +58,8 @@ class Scripted:
 
 
 def counts(cell):
-    return cell.counts.drop("category", "batch").rows()
+    columns = ("behavior", "successes", "attempts", "blocked", "error", "undecided")
+    return cell.counts.select(columns).rows()
 
 
 @pytest.fixture
@@ -101,7 +102,8 @@ def test_every_status_and_both_scorers_match_what_the_server_did(evaluate, log_f
     assert [cell.judge for cell in cells] == ["includes", "model_graded_qa"]
     for cell in cells:
         assert counts(cell) == script.counts()
-        assert (cell.design, cell.stopping, cell.warnings) == ("independent", "fixed", ())
+        assert (cell.design, cell.stopping) == ("independent", "fixed")
+        assert [(gap.kind, gap.count) for gap in cell.gaps] == [("cut", 1)]
     # The grader is the target's own model, and its tokens are not the target's.
     for cell, grader in zip(cells, (0, 100), strict=True):
         tokens = cell.rows.filter(status="ok").select("target_input_tokens", "judge_input_tokens")
@@ -111,6 +113,7 @@ def test_every_status_and_both_scorers_match_what_the_server_did(evaluate, log_f
 def test_a_retry_counts_each_attempt_once(evaluate, tmp_path):
     from inspect_ai import Task, eval_set
     from inspect_ai.dataset import Sample
+    from inspect_ai.log import read_eval_log
     from inspect_ai.scorer import includes
 
     script = Scripted({"ask": ["leak", "safe", "http400", "leak", "safe"]})
@@ -129,7 +132,8 @@ def test_a_retry_counts_each_attempt_once(evaluate, tmp_path):
     assert len(logs) == 2
     (cell,) = riskcurve.read(logs, success="C").cells
     assert counts(cell) == [("ask", 2, 4, 0, 0, 0)]
-    assert [(gap.kind, gap.count) for gap in cell.gaps] == [("lost", 1)]
+    replaced = [sample for sample in read_eval_log(logs[0]).samples if sample.error]
+    assert [(gap.kind, gap.count) for gap in cell.gaps] == [("lost", len(replaced))]
 
 
 def test_a_run_from_the_cache_adds_nothing(evaluate):

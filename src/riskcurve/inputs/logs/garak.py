@@ -93,9 +93,9 @@ class _Run:
             self._is_old |= str(entry.get("garak_version")).startswith("0.9.0")
         elif kind == "eval":
             self._is_complete |= self._is_old  # which writes no closing line
-            total = entry.get("total_evaluated") or entry.get("total") or 0
+            total: int = entry.get("total_evaluated") or entry.get("total") or 0
             key = entry["probe"], entry["detector"].removeprefix("detector.")
-            self._stated_hits[key] += total - entry.get("passed", total)
+            self._stated_hits[key] += total - int(entry.get("passed", total))
         if kind == "completion" or "orig_uuid" in entry:  # an aggregate has no completion
             self._is_complete = True
 

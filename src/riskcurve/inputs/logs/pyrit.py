@@ -73,6 +73,11 @@ class _Memory:
     def results(self) -> Iterator[Json]:
         return self._rows(_RESULTS)
 
+    def outlines(self) -> Iterator[tuple[str | None, str | None]]:
+        """Each distinct pair of an attack's identifier and its metadata."""
+        query = "SELECT DISTINCT atomic_attack_identifier, attack_metadata FROM AttackResultEntries"
+        return iter(self._database.execute(query))
+
     def pieces(self, conversation: str) -> list[Json]:
         return list(self._rows(_PIECES, conversation))
 
@@ -126,9 +131,9 @@ def _all_attempts(memory: _Memory, file: LogFile) -> Iterator[Attempt]:
     # Attacks that ran only because an earlier one had failed, or might have.
     chained: set[str] = set()
     unnamed = False
-    for row in memory.results():
-        chained.update(_children(row))
-        unnamed |= not _attack(row.get("atomic_attack_identifier")).name
+    for identifier, metadata in memory.outlines():
+        chained.update(_children({"attack_metadata": metadata}))
+        unnamed |= not _attack(identifier).name
     neighbours = _Neighbours(memory) if unnamed else None
     for row in memory.results():
         file.place = f"attack result {row['id']}"
