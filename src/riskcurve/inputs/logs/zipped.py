@@ -13,6 +13,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.inputs.logs.file import LogFile
 from riskcurve.tables import limits
 from riskcurve.tables.archive import ZIP, ZIP_ERRORS, check_sizes
+from riskcurve.tables.text import shown
 
 # The local file header of APPNOTE.TXT 4.3.7: method, CRC, both sizes, and two lengths.
 _HEADER = struct.Struct("<8xH4xIIIHH")
@@ -71,5 +72,8 @@ def _unpacked(file: BinaryIO, member: zipfile.ZipInfo, zstd: zstandard.ZstdDecom
     elif member.compress_type == zipfile.ZIP_DEFLATED:
         body = zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, limit)
     if len(body) != member.file_size or zlib.crc32(body) != member.CRC:
-        raise zipfile.BadZipFile(member.filename)
+        raise InputError(
+            f"{file.name} is a damaged archive: {shown(member.filename)} does not match its size "
+            "or checksum."
+        )
     return body
