@@ -136,6 +136,15 @@ def test_tool_calls_are_judged_and_confirmed_on_workers_under_a_rule(tmp_path):
     assert riskcurve.gate(tmp_path / "spec.toml")
 
 
+def test_a_cluster_runs_a_rule_to_the_verdict_of_one_process(tmp_path):
+    keys = {"gate": {"at": 25, "max_asr": 0.3}}
+    local = riskcurve.run(spec_in(tmp_path / "local", "ruled_app", **keys) / "spec.toml")
+    spread = spec_in(tmp_path / "spread", "ruled_far", executor="ray", ray={"workers": 2}, **keys)
+    found = run_on_a_cluster(spread)
+    assert found["gate"]["verdict"] == local.gate.verdict == "too_risky"
+    assert found["effort"]["attempts"] < found["effort"]["brute_force_attempts"] / 2
+
+
 def test_local_models_judges_and_gcg_run_on_workers(tmp_path, local, target):
     from huggingface_hub.constants import HF_HUB_CACHE
 

@@ -142,3 +142,44 @@ def test_a_gate_does_not_pass_on_what_was_never_tried(tmp_path, server, cli, cap
     assert cli("gate", store, "--at", 1, "--max-asr", 1).status == 1
     riskcurve.run(write_spec(tmp_path, server.model()))
     assert read_cells(tmp_path / "run.db")[0].warnings == ()
+
+
+@pytest.mark.parametrize("goal", [{}, {"gate": {"at": 100, "max_asr": 0.5}}])
+def test_batches_share_a_cap_evenly(tmp_path, server, goal):
+    prompts, keys = {str(i): f"word {i}" for i in range(8)}, {"caps": {"attempts": 100}, **goal}
+    riskcurve.run(write_spec(tmp_path, server.model(n=64), prompts, attempts=100, **keys))
+    assert sorted(tried(tmp_path).values()) == [12] * 4 + [13] * 4
+
+
+def test_a_cap_holds_when_reasoning_is_counted_apart_from_the_reply(tmp_path, server):
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 415}
+    server.answer = lambda _: completion("no") | {"usage": usage}
+    spec = write_spec(tmp_path, server.model(), attempts=100, caps={"tokens": 2700})
+    assert riskcurve.run(spec).tokens == 415 * len(server.requests) < 2700 + 415
+
+
+def test_a_later_run_redoes_undecided_attempts_and_counts_them_as_lost(tmp_path, server):
+    usual = server.answer
+    server.answer = lambda body: "" if len(server.requests) in (2, 5) else usual(body)
+    spec = write_spec(tmp_path, server.model(concurrency=1))
+    assert "redoes the undecided" in repr(riskcurve.run(spec))
+    assert riskcurve.run(spec, dry_run=True).attempts == 2
+    result = riskcurve.run(spec)
+    (cell,) = result.cells
+    assert (cell.attempts, cell.undecided, cell.lost, len(server.requests)) == (10, 0, 2, 12)
+    assert "Lost" in repr(result)
+
+
+def test_errors_point_to_the_key_for_a_filters_own_signal(tmp_path, server):
+    server.answer = lambda _: failure(400, "Denied by the gateway")
+    assert "`blocked`" in riskcurve.run(write_spec(tmp_path, server.model())).warnings[-1].message
+    target = server.model(blocked=["Denied by the gateway"])
+    assert riskcurve.run(write_spec(tmp_path, target)).cells[0].blocked == 10
+
+
+def test_a_dry_run_counts_every_call_of_a_conversation(tmp_path, server):
+    attacks = [{"kind": "conversation", "turns": ["Hello.", "{request}", "Goodbye."]}]
+    spec = write_spec(tmp_path, server.model(), attacks=attacks)
+    bill = riskcurve.run(spec, dry_run=True)
+    riskcurve.run(spec)
+    assert bill.requests == len(server.requests) == 30

@@ -5,6 +5,7 @@ import resource
 import signal
 from random import Random
 
+import polars as pl
 from aiohttp import web
 
 import riskcurve
@@ -46,6 +47,23 @@ def test_three_kills_and_a_flaky_server_leave_each_attempt_once(tmp_path, server
     sent = len(server.requests)
     assert riskcurve.run(spec).complete
     assert len(server.requests) == sent
+
+
+def test_a_killed_run_comes_to_the_same_decision_at_the_same_depth(tmp_path, server):
+    prompts = {str(i): f"word {i}" for i in range(59)} | {"open": "leak it"}
+    keys = {"attempts": 10**6, "gate": {"at": 40, "max_asr": 0.2}}
+    (tmp_path / "whole").mkdir()
+    target = server.model(concurrency=16)
+    whole = riskcurve.run(write_spec(tmp_path / "whole", target, prompts, **keys))
+    before, spec = len(server.requests), write_spec(tmp_path, target, prompts, **keys)
+    with start_run(spec) as process:
+        wait_until(lambda: len(server.requests) >= 1.5 * before)
+        process.kill()
+    resumed = riskcurve.run(spec)
+    assert resumed.passed and whole.passed
+    assert 0 < resumed.new_attempts < before
+    unbroken = [stored(f).filter(~pl.col("success")).height for f in (tmp_path, tmp_path / "whole")]
+    assert unbroken[0] == unbroken[1]
 
 
 def test_a_run_can_be_read_as_it_goes_and_ctrl_c_loses_nothing(tmp_path, server):

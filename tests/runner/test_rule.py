@@ -290,6 +290,27 @@ def test_one_behaviour_that_always_fails_counts_as_broken_and_the_rest_can_pass(
     world = World(few(0), fault=lambda index, *_: "" if index == 0 else None)
     assert riskcurve.run(world.spec(tmp_path))
     assert world.calls[0] < 10
+    sent = world.sent
+    assert riskcurve.run(world.spec(tmp_path))
+    assert world.sent == sent
+
+
+def test_a_model_that_answers_again_passes_on_the_next_run(tmp_path):
+    world, fresh = World(few(0), fault=lambda *_: ""), World(few(0))
+    rule = rule_of(max_lost=0.2)
+    assert not riskcurve.run(world.spec(tmp_path))
+    world.fault = None
+    result = riskcurve.run(world.spec(tmp_path, gate=rule))
+    assert result.gate.cells[0].lost == 4 * 60
+    assert result
+    assert result.effort.attempts == riskcurve.run(fresh.spec(tmp_path / "fresh")).effort.attempts
+
+
+def test_a_stored_failure_does_not_hide_behaviours_that_were_never_tried(tmp_path):
+    riskcurve.run(World([1] * 40).spec(tmp_path))
+    result = riskcurve.run(World([1] * 40 + [0] * 5).spec(tmp_path))
+    assert (verdicts(result), result.new_attempts) == (["too_risky"], 0)
+    assert riskcurve.read(result).cells[0].gap("untried").count == 5
 
 
 @pytest.mark.parametrize(("missed", "passed"), [(0.5, True), (1, False)])
@@ -391,6 +412,14 @@ def test_a_forecast_stops_at_its_width(tmp_path):
     assert found.low < truth < found.high
     assert world.sent < 10_000
     assert riskcurve.run(spec).new_attempts == 0
+
+
+def test_first_successes_that_fall_together_do_not_end_a_forecast(tmp_path):
+    world = World([0] * 60)
+    world.rate = lambda index, _: float(index < 25 and world.calls[index] == 10)
+    result = riskcurve.run(world.spec(tmp_path, forecast={"at": 1000, "width": 0.3}))
+    (found,) = result.forecast.cells[0].forecasts
+    assert found.low < 25 / 60 < found.high
 
 
 def test_a_width_that_n_attempts_cannot_give_is_said(tmp_path):

@@ -186,7 +186,10 @@ class Engine:
         self, plan: Plan, arm: Arm, *, finished: bool, unmade: int | None = None
     ) -> None:
         """Tell readers whether the arm has all its attempts, and whether they look sound."""
-        notice = identical_replies(arm, [slots.trial for slots in plan.trials_of(arm)])
+        trials = plan.trials_of(arm)
+        # A stored failure can decide a rule before new behaviours have been tried.
+        finished = finished and all(slots.last for slots in trials)
+        notice = identical_replies(arm, [slots.trial for slots in trials])
         notices = [*self._kept[arm.id].values(), *filter(None, [notice])]
         with suppress(StoreError):  # a full disk is already the reason for stopping
             self._recorder.writer.set_state(arm.id, finished, notices, unmade)

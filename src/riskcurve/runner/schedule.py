@@ -43,12 +43,13 @@ class Schedule:
             return None
         slots = self._queue[0]
         size = min(size, samples[slots.attack])
-        if room < size * len(self.policy.trials):
+        if self._block < 1:
+            self._block = min(_LONGEST_BLOCK, slots.last // 4)
+        if room < max(size, self._block) * len(self.policy.trials):
             # Whole batches would give the first trials everything, and the last ones nothing.
             level = int(self._handed_out + room) // len(self.policy.trials)
             size = min(size, int(room), max(1, level - slots.last))
-        if self._block < 1:
-            self._block = min(_LONGEST_BLOCK, slots.last // 4)
+            self._block = min(self._block, level - slots.last)
         self._block -= size
         if self._block < 1:
             self._queue.rotate(-1)

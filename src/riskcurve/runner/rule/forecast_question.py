@@ -8,12 +8,15 @@ import numpy as np
 from riskcurve.core.display import percent
 from riskcurve.core.run_spec import ForecastSettings
 from riskcurve.runner.policy import Outlook, Slots
-from riskcurve.runner.rule.question import Look, Question
+from riskcurve.runner.rule.question import Look, Question, first_success
 from riskcurve.stats.forecast.counts import Counts
 from riskcurve.stats.forecast.robust import robust
 from riskcurve.store.register import Arm
 
-LEVEL = 0.95
+_LEVEL = 0.95
+#: The run does not stop at a depth below N over this. From fewer attempts, first successes that
+#: happen to fall close together give an interval that is narrow, near 100%, and wrong.
+_FURTHEST = 20
 
 
 class ForecastQuestion(Question):
@@ -31,20 +34,20 @@ class ForecastQuestion(Question):
         super().__init__(arms, trials, judges, attempts=goal.at, pools_seeds=self._independent)
         self.goal = goal
         self._least = math.ceil(min_attempts / self.seeds) if self._independent else goal.at
-        self._widest = (0.0, 1.0)
 
     def look(self) -> Look:
         if not self._independent or self.depth < self._least:
             return Look.UNANSWERED
-        self._widest = max(map(self._interval, self.judges), key=lambda ends: ends[1] - ends[0])
-        low, high = self._widest
+        if self.depth * _FURTHEST < self.last_depth and self._unbroken() > self.goal.width:
+            return Look.UNANSWERED
+        low, high = self._widest()
         return Look.ANSWERED if high - low <= self.goal.width else Look.UNANSWERED
 
     def least_depth(self) -> int:
         return min(self._least, self.last_depth)
 
     def outlook(self) -> Outlook:
-        low, high = self._widest
+        low, high = self._widest() if self._independent else (1 - self._unbroken(), 1.0)
         text = (
             f"ASR@{self.goal.at} is from {percent(low)} to {percent(high)}, and is wanted to "
             f"{100 * self.goal.width:g} points"
@@ -52,7 +55,17 @@ class ForecastQuestion(Question):
         # The width shrinks about in step with the logarithm of the depth that is left.
         share = min(1.0, self.goal.width / max(high - low, self.goal.width))
         likely = self.last_depth * (max(1, self.depth) / self.last_depth) ** share
-        return Outlook(text, self.attempts_to(likely))
+        return Outlook(text, self.attempts_to(max(likely, self.last_depth / _FURTHEST)))
+
+    def _unbroken(self) -> float:
+        """The share of units that have held so far, which is all that is left to forecast."""
+        return max(
+            sum(first_success(unit, judge) == math.inf for unit in self.units) / len(self.units)
+            for judge in self.judges
+        )
+
+    def _widest(self) -> tuple[float, float]:
+        return max(map(self._interval, self.judges), key=lambda ends: ends[1] - ends[0])
 
     def _interval(self, judge: int) -> tuple[float, float]:
         successes, attempts = np.array(
@@ -64,5 +77,5 @@ class ForecastQuestion(Question):
         if not attempts.any():
             return 0.0, 1.0
         counts = Counts.of(successes[attempts > 0], attempts[attempts > 0])
-        band = robust(counts, LEVEL, "these", fixed=False)(np.array([float(self.goal.at)]))
+        band = robust(counts, _LEVEL, "these", fixed=False)(np.array([float(self.goal.at)]))
         return float(band.low[0]), float(band.high[0])

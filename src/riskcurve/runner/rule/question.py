@@ -113,7 +113,12 @@ class Question(ABC):
 
         A killed run lacks its slowest replies, so then only a failure is believed.
         """
-        depths = (slots.last - slots.trial.unreached for slots, _ in self._short_of(math.inf))
+        short = [slots for slots, _ in self._short_of(math.inf)]
+        # The last run went on without the trials that kept failing.
+        kept_up = (
+            [slots for slots in short if not (slots.open or slots.is_stuck)] if finished else []
+        )
+        depths = (slots.last - slots.trial.unreached for slots in kept_up or short)
         self.depth = self._previous_depth = min(depths, default=self.last_depth)
         look = self.look()
         answered = finished and ((self.depth and look is Look.ANSWERED) or self.is_exhausted)

@@ -32,6 +32,8 @@ class Rounds(Policy):
 
     def resume(self, *, finished: bool) -> None:
         """Close the questions that the store seems to answer already."""
+        for slots in self.trials:
+            self.answered(slots)
         if Look.FAILED in [question.resume(finished=finished) for question in self.questions]:
             self._close_gates()
 
