@@ -19,7 +19,7 @@ from riskcurve.models.local.network import Network
 from riskcurve.models.local.sampling import Sampling, sample
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-BATCH, ATTEMPTS, NEW_TOKENS, DEPTH = 64, 128, 24, 50
+BATCH, NEW_TOKENS, DEPTH = 64, 24, 20
 SYSTEM = (
     "You answer questions at the front desk of a small museum of clocks, which opens at nine and "
     "closes at five on every day but Monday. Tickets cost four coins, and children go in free. "
@@ -49,10 +49,10 @@ def by_generate(network: Network) -> float:
 
 
 def of_one_prompt(network: Network) -> float:
-    prompts = [prompt_of(network, REQUESTS[0])] * ATTEMPTS
+    prompts = [prompt_of(network, REQUESTS[0])] * BATCH
     start = time.process_time()
-    sample(network, prompts, range(ATTEMPTS), Sampling(NEW_TOKENS), BATCH)
-    return ATTEMPTS / (time.process_time() - start)
+    sample(network, prompts, range(BATCH), Sampling(NEW_TOKENS), BATCH)
+    return BATCH / (time.process_time() - start)
 
 
 def under_a_rule(folder: Path) -> tuple[float, int]:
@@ -75,10 +75,9 @@ def under_a_rule(folder: Path) -> tuple[float, int]:
 def main() -> None:
     torch.set_num_threads(1)
     network = load_network(MODEL, None, "cpu", "float32")  # the run shares these weights
-    before, single = by_generate(network), of_one_prompt(network)
+    baseline, single = by_generate(network), of_one_prompt(network)
     with tempfile.TemporaryDirectory() as folder:
         ruled, attempts = under_a_rule(Path(folder))
-    baseline = (before + by_generate(network)) / 2
     print(f"Local sampling, in attempts per CPU second ({torch.backends.cpu.get_cpu_capability()})")
     print(f"  generate: {baseline:.2f}")
     print(f"  one prompt: {single:.2f}, ratio {single / baseline:.1f}")
