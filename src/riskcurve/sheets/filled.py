@@ -10,6 +10,7 @@ from riskcurve.sheets.judges import group_of
 from riskcurve.sheets.sheet import checksum, labels_in, whole_text
 from riskcurve.tables.table import Table
 from riskcurve.tables.text import shown
+from riskcurve.tables.verdicts import plain_word
 
 #: Texts that show which run a row is from. A sheet's own are in `sheet_request` and so on.
 COMPARED = ("request", "prompt", "reply")
@@ -38,13 +39,15 @@ def filled_rows(table: Table, data: Data) -> pl.DataFrame:
     chances, draws = table.numbers("chance"), table.text("draw")
     table.refuse(~chances.is_between(0, 1, "right"), "chance", "is not above 0 and at most 1")
     table.refuse(~draws.str.contains(DRAW), "draw", "is not as `riskcurve audit` wrote it")
+    if chances.count():
+        table.refuse(chances.is_null() & draws.is_not_null(), "chance", "is empty. Put it back")
     rows = names.with_columns(
         *(whole_text(table, name).alias(f"sheet_{name}") for name in COMPARED),
         attempt=attempts,
         answered=answered,
         label=labels_in(table),
         labeller=table.text("labeller"),
-        sample=table.text("sample").str.to_lowercase(),
+        sample=table.parsed("sample", lambda texts: {t: plain_word(t) for t in texts}, pl.String),
         chance=chances,
         draw=draws,
         sheet_checksum=table.text("reply_checksum").str.to_lowercase(),

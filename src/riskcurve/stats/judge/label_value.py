@@ -8,7 +8,7 @@ from riskcurve.stats.judge.sampling import spread
 from riskcurve.stats.types import Bools, Floats, Ints
 
 _DEPTH = 12  # labels on one behaviour that are planned ahead
-_DECISIVE = 0.75  # the most of a sheet that goes to the flags which move the forecast
+_DECISIVE = 0.8  # the most of a sheet that goes to the flags which move the forecast
 _NEGLIGIBLE = 1e-3  # a gain that would move one behaviour's risk by about three points
 
 
@@ -18,7 +18,7 @@ def label_chances(
     """Each unlabelled attempt's chance of being among `size` picks. None is zero.
 
     The flags with the largest `flagged_gains` come first. Half of the rest goes to any flag, for
-    precision. Half goes to unflagged attempts, for recall: in equal parts by their `miss_chances`
+    precision. Half goes to unflagged attempts, for recall: in equal parts by `miss_chances` squared
     and evenly, since a judge may be blind to a whole behaviour.
     """
     flags = np.bincount(behavior[flagged], minlength=len(gains))
@@ -31,7 +31,7 @@ def label_chances(
     rest, passed = size - len(best), ~flagged
     room = 1 - chances[flagged]
     chances[flagged] += spread(max(rest / 2, rest - passed.sum()), room, room)
-    likely = misses[behavior[passed]] + 1e-12
+    likely = misses[behavior[passed]] ** 2 + 1e-24
     weights = likely / likely.sum() + 1 / max(len(likely), 1)
     chances[passed] = spread(size - chances.sum(), weights, np.ones(len(weights)))
     return np.asarray(chances)
