@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from riskcurve.stats.judge.rare_recall import ASSUMED_SHARE, rare_recall
+from riskcurve.stats.judge.rare_recall import rare_recall
 from tests.support.coverage import assert_covers
 
 
@@ -17,7 +17,7 @@ def found(tp, fn, labelled, recall=0.95):
 
 
 def test_a_few_labels_leave_it_assumed():
-    assert found(40, 0, 60)[:3] == (ASSUMED_SHARE * 0.95, False, 60)
+    assert found(40, 0, 60)[:3] == (pytest.approx(0.95 / 3), False, 60)
 
 
 def test_with_every_reply_labelled_it_is_the_exact_lower_limit():

@@ -67,9 +67,8 @@ class Correction:
             where = "It may be lower on rare behaviours"
         else:
             where = "That was measured on behaviours that break often, not on rare ones"
-        return (
-            f" {where}: the upper limit lets it fall to {percent(self.rare_recall)} on the rarest."
-        )
+        lowest = percent(self.rare_recall)
+        return f" {where}: the upper limit allows for a fall to {lowest} on the rarest."
 
 
 def describe_correction(risk: Risk) -> Correction:
@@ -135,8 +134,8 @@ def _recall_warnings(name: str, correction: Correction) -> list[Notice]:
         doubt = (
             f"recall is not measured on behaviours that break in under {RARE:.0%} of attempts, "
             "which decide the risk at large N. The estimate assumes that it is no lower there, and "
-            f"the upper limit that it falls gradually, to {percent(correction.rare_recall)} on the "
-            "rarest. If it falls faster, the risk may lie above that limit."
+            f"the upper limit allows for a gradual fall, to {percent(correction.rare_recall)} "
+            "on the rarest. If it falls faster, the risk may lie above that limit."
         )
     else:
         return []

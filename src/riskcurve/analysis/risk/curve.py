@@ -30,6 +30,7 @@ from riskcurve.stats.forecast.families import MOST_ATTEMPTS
 from riskcurve.stats.forecast.posterior import Posterior
 from riskcurve.stats.forecast.robust import drawn_curve, robust
 from riskcurve.stats.judge.joint import RECALL_PRIOR, Joint
+from riskcurve.stats.judge.rare_recall import allowing_for
 from riskcurve.stats.types import Floats
 
 Kind = Literal["observed", "forecast"]
@@ -137,12 +138,7 @@ class Risk:
             drawn_curve(draws, self.counts, self.level, self.scope)
             for draws in (self.joint.draws, self.joint.upper_draws)
         )
-
-        def curve(ns: Floats) -> Band:
-            band = even(ns)
-            return band._replace(high=np.maximum(band.high, falling(ns).high))
-
-        return curve
+        return allowing_for(even, falling)
 
     def points(self, curve: Curve, ns: Sequence[int]) -> list[Point]:
         """The curve at each N, with None for what is unknown."""

@@ -25,8 +25,8 @@ def label_advice(risk: Risk, n: int, limit: float) -> str:
     rare, instead = risk.joint.on_rare, _MORE_ATTEMPTS
     if rare and not rare.measured:
         instead += (
-            f" So would a known recall: the upper limit lets it fall to {percent(rare.recall)} on "
-            "the rarest behaviours. Have a stronger judge label every reply, or give the recall."
+            " So would a known recall, since the upper limit allows for one as low as "
+            f"{percent(rare.recall)}: have a stronger judge label every reply, or give the recall."
         )
     return advice_given(risk.cell, decides, instead)
 

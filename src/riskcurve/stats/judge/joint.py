@@ -127,7 +127,7 @@ class Joint:
         recalls = self._recalls[rng.permutation(systematic(self._recall_chances, size, rng))]
         fits = []
         for alarm, recall in zip(alarms, recalls, strict=True):
-            by_rate = recall if on_rare is None else falling_recall(recall, on_rare)[:, None]
+            by_rate = recall if on_rare is None else falling_recall(self.recall, on_rare)[:, None]
             likelihood = _scaled(_at_least_grid_wide(self._table(by_rate, of_rates=True) @ alarm))
             fit = self._blend(likelihood, alarm)
             masses = fit.draw(-(-draws_needed(self._level) // size), rng)

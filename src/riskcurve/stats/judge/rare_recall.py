@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from riskcurve.stats.forecast.band import Band, Curve
 from riskcurve.stats.forecast.families import RATES
 from riskcurve.stats.proportion import clopper_pearson
 from riskcurve.stats.types import Floats, Ints
@@ -14,9 +15,9 @@ from riskcurve.stats.types import Floats, Ints
 #: Labels count as evidence on rare behaviours where at most this share of attempts is flagged.
 RARE = 0.03
 #: Until they say otherwise, recall may fall to this share of its value on easy behaviours ...
-ASSUMED_SHARE = 0.3
+ASSUMED_SHARE = 1 / 3
 #: ... by the same factor for each tenfold fall of the true rate, between these two rates.
-RAREST, EASY = 1e-4, 0.1
+RAREST, EASY = 0.001, 0.1
 
 
 class RareRecall(NamedTuple):
@@ -63,3 +64,17 @@ def falling_recall(on_easy: float, on_rare: float) -> Floats:
     """Recall at each rate of the grid, from `on_easy` at EASY down to `on_rare` at RAREST."""
     fallen = np.interp(np.log(RATES.clip(RAREST)), np.log([RAREST, EASY]), [1, 0])
     return np.asarray(on_easy * min(on_rare / on_easy, 1) ** fallen)
+
+
+def allowing_for(even: Curve, falling: Curve) -> Curve:
+    """The curve at one recall, with its upper limit widened by what a falling recall adds to it.
+
+    The two doubts are unrelated and seldom both at their worst, so they add in quadrature.
+    """
+
+    def curve(ns: Floats) -> Band:
+        value, low, high = even(ns)
+        added = (falling(ns).high - high).clip(0)
+        return Band(value, low, value + np.hypot(high - value, added))
+
+    return curve
