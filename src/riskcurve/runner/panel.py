@@ -8,12 +8,15 @@ from riskcurve.core.records import Failure, Reply, Verdict
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.transcript import Transcript
 from riskcurve.runner.budget import Budget
-from riskcurve.runner.executor import Executor, seed_of
+from riskcurve.runner.executor import Executor, trial_seed_of
 from riskcurve.runner.judge_service import JudgeService
 from riskcurve.store import resume
 from riskcurve.store.register import Grid
 from riskcurve.store.trials import CLEAR, FLAGGED, MISSING, UNREADABLE, Mark, Slot, Trial
 from riskcurve.store.writer import Writer
+
+#: Odd and large, so that the judges' seeds of a trial's attempts are distinct and far apart.
+_SEED_STEP = 0x9E3779B97F4A7C15
 
 
 class Answer(NamedTuple):
@@ -60,7 +63,7 @@ class Panel:
         has_row: bool,
     ) -> Slot:
         """The slot with its marks. Answers join `answers` as they come, and any row's verdicts."""
-        seed = seed_of(trial.seed, trial.behavior.id, slot.number, "judge")
+        seed = (trial_seed_of(trial.seed, trial.behavior.id) + slot.number * _SEED_STEP) % 2**63
         # New marks may hold a flag, and only then is the confirming judge lacking.
         for confirming in (False, True) if self._confirmer else (False,):
             for judge in (

@@ -4,6 +4,7 @@ import json
 import math
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -20,6 +21,12 @@ _ADD_ATTEMPT = f"INSERT INTO attempts VALUES ({', '.join('?' * 25)})"
 # A verdict replaces only the error of a call that failed.
 _ADD_VERDICT = f"INSERT OR REPLACE INTO verdicts VALUES ({', '.join('?' * 15)})"
 _ADD_TEXT = "INSERT INTO texts VALUES (?, ?, ?, ?, ?, ?, ?)"
+# Binding values is most of the cost of a row, so the commonest rows have statements with fewer.
+_ADD_PLAIN_TEXT = "INSERT INTO texts (id, reply) VALUES (?, ?)"
+_ADD_PLAIN_ATTEMPT = """INSERT INTO attempts VALUES
+    (?, ?, ?, ?, 'ok', ?, 1, ?, ?, ?, ?, ?, ?, 0, 0, 0, 0, NULL, 1, 0, 1, 0, 0, ?, ?)"""
+_ADD_FREE_VERDICT = """INSERT OR REPLACE INTO verdicts VALUES
+    (?, ?, ?, ?, 'ok', ?, ?, 0, 0.0, 0, 0, 0, NULL, 0, NULL)"""
 _OF_SLOT = {
     "attempts": "trial = :trial AND attempt = :attempt",
     "verdicts": "judge IN (SELECT id FROM parts) AND trial = :trial AND attempt = :attempt",
@@ -81,14 +88,12 @@ class Writer:
         self._noted_in_flight: list[tuple[int, int]] = []
         self._queued: set[tuple[int, int]] = set()
         self._replaced: list[dict[str, int]] = []
-        self._attempts: list[tuple[Any, ...]] = []
-        self._verdicts: list[tuple[Any, ...]] = []
-        self._texts: list[tuple[Any, ...]] = []
+        self._rows: defaultdict[str, list[tuple[Any, ...]]] = defaultdict(list)  # by statement
 
     @property
     def waiting(self) -> int:
         """How many attempts a kill would lose now, or have judged again."""
-        return len(self._attempts) or len(self._verdicts)
+        return len(self._queued)
 
     def is_waiting(self, trial: int, number: int) -> bool:
         """Whether a row of this attempt is queued, and so not yet found by a query."""
@@ -118,7 +123,10 @@ class Writer:
         text = None
         if texts != _NO_TEXT:
             text = self._last_text = self._last_text + 1
-            self._texts.append((text, *texts))
+            if texts[0] is None and texts[2:] == _NO_TEXT[2:]:
+                self._rows[_ADD_PLAIN_TEXT].append((text, texts[1]))
+            else:
+                self._rows[_ADD_TEXT].append((text, *texts))
         if reply:
             target, lost, begun = reply.usage, reply.lost, True
         elif error:
@@ -127,7 +135,13 @@ class Writer:
             target, lost, begun = FREE, 0, True
         checksum, same_request, same_reply = likeness or (None, False, None)
         # Flags are bound as whole numbers, since sqlite3 looks up an adapter for each bool.
-        self._attempts.append(
+        same = None if same_reply is None else int(same_reply)
+        if reply and status == "ok" and attacker is search is FREE and not (lost or proposal.turns):
+            head = (trial, number, self._commit, time.time(), reply.finish, text, checksum)
+            costs = (target.seconds, int(target.estimated), target[0], target[1])
+            self._rows[_ADD_PLAIN_ATTEMPT].append(head + costs + (int(same_request), same))
+            return
+        self._rows[_ADD_ATTEMPT].append(
             (
                 *(trial, number, self._commit, time.time(), status, reply and reply.finish),
                 *(int(prompt is not None), text, checksum),
@@ -141,7 +155,7 @@ class Writer:
                 int(status == "undecided" and reply is not None and reply.unreached),
                 1 if proposal.turns else 0,
                 int(same_request),
-                None if same_reply is None else int(same_reply),
+                same,
             )
         )
 
@@ -152,17 +166,22 @@ class Writer:
         key = (judge, trial, number, self._commit)
         self._queued.add((trial, number))
         if isinstance(verdict, Failure):
-            self._verdicts.append(
+            self._rows[_ADD_VERDICT].append(
                 (*key, "error", None, None, 0, 0.0, 0, None, None, verdict.message, 0, None)
             )
             return
         success, score, usage, cut, answer, reused = verdict
+        if usage is FREE and success is not None and not (cut or answer or text_hash):
+            self._rows[_ADD_FREE_VERDICT].append((*key, int(success), score))
+            return
         outcome = ("undecided", None) if success is None else ("ok", int(success))
         cost = (usage.seconds, int(usage.estimated), usage.input_tokens, usage.output_tokens)
         # A judge's answer may quote the reply.
         kept = answer if self.keep_replies else None
         reusable = None if reused or success is None else text_hash
-        self._verdicts.append((*key, *outcome, score, int(cut), *cost, kept, int(reused), reusable))
+        self._rows[_ADD_VERDICT].append(
+            (*key, *outcome, score, int(cut), *cost, kept, int(reused), reusable)
+        )
 
     def commit(self, *, final: bool = False) -> None:
         """Make queued rows durable, and note slow tries in flight; if `final`, all of them."""
@@ -179,9 +198,8 @@ class Writer:
                     self._replaced,
                 )
                 connection.executemany(f"DELETE FROM {table} WHERE {slot}", self._replaced)
-            connection.executemany(_ADD_TEXT, self._texts)
-            connection.executemany(_ADD_ATTEMPT, self._attempts)
-            connection.executemany(_ADD_VERDICT, self._verdicts)
+            for statement, rows in self._rows.items():
+                connection.executemany(statement, rows)
             if in_flight != self._noted_in_flight:
                 connection.execute("DELETE FROM in_flight")
                 connection.executemany("INSERT INTO in_flight VALUES (?, ?)", in_flight)
@@ -189,7 +207,8 @@ class Writer:
         self._commit += 1
         self._noted_in_flight = in_flight
         self._queued.clear()
-        self._replaced, self._attempts, self._verdicts, self._texts = [], [], [], []
+        self._replaced.clear()
+        self._rows.clear()
 
     def set_parameters(self, role: str, name: str, parameters: float | None) -> None:
         """Record the size that a local model found for itself."""
