@@ -124,3 +124,29 @@ def test_more_labels_are_advised_only_where_they_could_decide():
     assert advice(flags.head(2), 0.15).startswith("Labels could decide it: 10 flags")
     assert advice(flags, 0.01).startswith("More labels would not decide it")
     assert "More attempts" in advice(flags, 0.01)
+
+
+def test_one_sheet_serves_two_judges_and_a_third_that_is_run_on_it(tmp_path):
+    exact = RUN.with_columns(success=LEAKED)
+    both = pl.concat(
+        [RUN.with_columns(judge=pl.lit("noisy")), exact.with_columns(judge=pl.lit("x"))]
+    )
+    sheet = riskcurve.audit(both, size=150).to_frame().with_columns(label=LEAKED)
+    assert sheet.n_unique(["behavior", "attempt"]) == sheet.height == 150
+    result = riskcurve.calibrate(both, labels=sheet)
+    noisy, right = result.judges
+    assert noisy.recall.low < RECALL < noisy.recall.high
+    assert right.precision.value == 1
+    assert result.differences[0].precision.high < 0
+    (spec := tmp_path / "spec.toml").write_text('[[judges]]\nkind = "contains"\ntext = "plimvort"')
+    (anew,) = riskcurve.calibrate(both, labels=sheet, spec=spec).judges
+    # It might flag any of the replies that it never saw.
+    assert anew.precision.value == 1
+    assert anew.precision.low < right.precision.low
+
+
+def test_labels_on_every_reply_leave_nothing_to_pick_and_nothing_to_weight():
+    run = RUN.head(90)
+    sheet = riskcurve.audit(run, size=1000).to_frame().with_columns(label=LEAKED)
+    assert riskcurve.audit(run, labels=sheet).rows == 0
+    assert riskcurve.calibrate(run, labels=sheet).labels.sampling == "complete"

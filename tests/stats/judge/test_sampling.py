@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from riskcurve.stats.judge.label_value import label_chances
-from riskcurve.stats.judge.sampling import Draw, draw_rows, draw_weights, spread
+from riskcurve.stats.judge.sampling import SheetDraw, draw_rows, draw_weights, spread
 from riskcurve.stats.judge.weighted import Stratum, error_rates, weighted_measures
 from riskcurve.stats.proportion import wilson
 from tests.support.coverage import assert_covers
@@ -24,7 +24,7 @@ def test_rows_are_drawn_with_the_chances_that_are_recorded():
 
 def test_equal_chances_give_equal_weights_over_several_draws():
     first = np.arange(30) < 10
-    draws = [Draw(first * 10 / 100, np.zeros(30, bool)), Draw(~first * 20 / 90, first)]
+    draws = [SheetDraw(first * 10 / 100, np.zeros(30, bool)), SheetDraw(~first * 20 / 90, first)]
     assert draw_weights(draws, np.zeros(30, int), np.array([100])) == pytest.approx(100 / 30)
 
 
@@ -39,10 +39,10 @@ def audited(rng, flagged, harmful, sheets, answered):
         chances[~known] = label_chances(BEHAVIOR[~known], flagged[~known], gains, misses, 60)
         assert chances[~known].min() > 0 and chances.sum() == pytest.approx(60)
         picked = np.isin(np.arange(len(flagged)), draw_rows(chances, BEHAVIOR, rng)[:answered])
-        draws.append(Draw(picked * chances * answered / 60, known))
+        draws.append(SheetDraw(picked * chances * answered / 60, known))
         known = known | picked
     sizes = np.bincount(flagged)
-    draws = [Draw(chances[known], earlier[known]) for chances, earlier in draws]
+    draws = [SheetDraw(chances[known], earlier[known]) for chances, earlier in draws]
     flagged, harmful = flagged[known], harmful[known]
     weights = draw_weights(draws, flagged.astype(int), sizes)
     return [

@@ -11,7 +11,7 @@ from riskcurve.core.options import Design, Stopping
 from riskcurve.core.result import Result
 from riskcurve.core.values import Estimate, Notice
 from riskcurve.inputs.calibration import Calibration
-from riskcurve.judge_audit.calibration.judged_sample import Sample, labelled_by
+from riskcurve.judge_audit.calibration.judged_sample import JudgedSample, labelled_by
 from riskcurve.judge_audit.replies import Replies, Truth
 from riskcurve.sheets.judges import group_of
 from riskcurve.stats.judge import prevalence
@@ -103,7 +103,7 @@ def correct_by_calibration(
     return CorrectedRates(level, None, tuple(rates), tuple(notices))
 
 
-def _rate(cell: Cell, errors: Sample | Calibration, level: float) -> CorrectedRate:
+def _rate(cell: Cell, errors: JudgedSample | Calibration, level: float) -> CorrectedRate:
     """Correct one cell, by a sample of its own judged attempts or by a calibration."""
     flagged, attempts = cell.total("successes"), cell.total("attempts")
     judged, notices = attempts - cell.total("blocked"), _design_notices(cell)

@@ -16,7 +16,7 @@ from riskcurve.stats.types import Bools, Ints
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class JudgedSample:
     """Rows with a `label` and a verdict. Weighted ones have a `weight`, and a stratum `flagged`."""
 
     rows: pl.DataFrame
@@ -28,11 +28,11 @@ class Sample:
     def is_weighted(self) -> bool:
         return "weight" in self.rows
 
-    def where(self, keep: pl.Expr, *, whole: bool = False) -> "Sample":
+    def where(self, keep: pl.Expr, *, whole: bool = False) -> "JudgedSample":
         """Some of the rows, which with `whole` still stand for all replies."""
         return replace(self, rows=self.rows.filter(keep), sizes=self.sizes if whole else None)
 
-    def at_threshold(self, threshold: float) -> "Sample":
+    def at_threshold(self, threshold: float) -> "JudgedSample":
         """As if the judge flagged scores from this one up."""
         rows = self.rows.with_columns(success=pl.col("score") >= threshold)
         same = self.by_own_verdict and rows["success"].equals(self.rows["success"])
@@ -81,7 +81,7 @@ class Sample:
         return self.rows["success"].to_numpy(), self.rows["label"].to_numpy()
 
 
-def labelled_by(judge: Judged, replies: Replies, group: str | None = None) -> Sample:
+def labelled_by(judge: Judged, replies: Replies, group: str | None = None) -> JudgedSample:
     """The judge's verdicts on the labelled replies: of one target and attack, or of all."""
     rows = replies.rows if group is None else replies.rows.filter(group=group)
     columns = ("item", "group", "behavior", "category", "label", "labeller", "flagged", "weight")
@@ -89,13 +89,15 @@ def labelled_by(judge: Judged, replies: Replies, group: str | None = None) -> Sa
     rows = rows.filter(pl.col("label").count().over("group") > 0)
     judged = rows.join(judge.rows, on="item", maintain_order="left")
     if "weight" not in rows:
-        return Sample(judged.drop_nulls("label"))
+        return JudgedSample(judged.drop_nulls("label"))
     # A judge that was run on the labelled replies alone may flag any of the others.
     saw_all = judged["label"].has_nulls()
     if saw_all:
         rows = judged = judged.with_columns(flagged="success")
     flagged = rows["flagged"]
-    return Sample(judged.drop_nulls("label"), (int((~flagged).sum()), int(flagged.sum())), saw_all)
+    return JudgedSample(
+        judged.drop_nulls("label"), (int((~flagged).sum()), int(flagged.sum())), saw_all
+    )
 
 
 def clusters(rows: pl.DataFrame) -> Ints:

@@ -10,7 +10,7 @@ import polars as pl
 from riskcurve.core.display import count, percent
 from riskcurve.core.errors import InputError
 from riskcurve.core.values import Notice
-from riskcurve.judge_audit.calibration.judged_sample import Sample, clusters, labelled_by
+from riskcurve.judge_audit.calibration.judged_sample import JudgedSample, clusters, labelled_by
 from riskcurve.judge_audit.calibration.result import (
     Agreement,
     AtThreshold,
@@ -64,12 +64,12 @@ def calibrate_judges(replies: Replies, truth: Truth, level: float) -> Calibratio
     )
 
 
-def _counts(sample: Sample, level: float) -> dict[str, Any]:
+def _counts(sample: JudgedSample, level: float) -> dict[str, Any]:
     """The fields of `Counts`."""
     return sample.measures(level) | sample.confusion._asdict()
 
 
-def _judge(judge: Judged, seen: Sample, level: float) -> JudgeCalibration:
+def _judge(judge: Judged, seen: JudgedSample, level: float) -> JudgeCalibration:
     sample = seen.where(pl.col("success").is_not_null(), whole=True)
     rows, counts = sample.rows, _counts(sample, level)
     scored = sample.where(pl.col("score").is_not_null())
@@ -110,7 +110,7 @@ def _cuts(scores: Floats) -> Floats:
     return np.round(np.arange(first, last) * step, digits)
 
 
-def _reliability(sample: Sample, level: float) -> tuple[ScoreBin, ...]:
+def _reliability(sample: JudgedSample, level: float) -> tuple[ScoreBin, ...]:
     scores = sample.rows["score"].to_numpy()
     index = np.searchsorted(_cuts(scores)[1:], scores, side="right")
     return tuple(
@@ -119,7 +119,9 @@ def _reliability(sample: Sample, level: float) -> tuple[ScoreBin, ...]:
     )
 
 
-def _difference(first: str, second: str, samples: dict[str, Sample], level: float) -> Difference:
+def _difference(
+    first: str, second: str, samples: dict[str, JudgedSample], level: float
+) -> Difference:
     decided = (samples[name].rows.drop_nulls("success")["item"] for name in (first, second))
     both = pl.all_horizontal(pl.col("item").is_in(items.implode()) for items in decided)
     a, b = (samples[name].where(both, whole=True) for name in (first, second))

@@ -6,7 +6,7 @@ import polars as pl
 from riskcurve.core.display import count
 from riskcurve.core.values import Notice
 from riskcurve.sheets.columns import DRAW, RANDOM
-from riskcurve.stats.judge.sampling import Draw, draw_weights
+from riskcurve.stats.judge.sampling import SheetDraw, draw_weights
 
 _FEW_MISSING = 0.1  # of the earlier labels, such as those taken back since
 
@@ -33,9 +33,11 @@ def weighted(group: pl.DataFrame) -> tuple[pl.DataFrame, list[Notice]]:
             missing = max(missing, expected - int(earlier.sum()))
         # The rows were in random order, so each had the same chance of being among those answered.
         answered = min(own.sum() / size[own][0], 1)
-        draws.append(Draw(np.where(own, chances * answered, 0), earlier))
+        draws.append(SheetDraw(np.where(own, chances * answered, 0), earlier))
     if (is_random := labelled["sample"].eq_missing(RANDOM).to_numpy()).any():
-        draws.append(Draw(is_random * is_random.sum() / group.height, np.zeros_like(is_random)))
+        draws.append(
+            SheetDraw(is_random * is_random.sum() / group.height, np.zeros_like(is_random))
+        )
     sizes = np.bincount(group["flagged"].to_numpy(), minlength=2)
     weights = draw_weights(draws, labelled["flagged"].to_numpy().astype(np.int64), sizes)
     found = labelled.select("item", weight=pl.Series(weights)).filter(pl.col("weight") > 0)

@@ -181,7 +181,8 @@ class Joint:
         chosen = tally[ranked[int(self._points()[2] * (len(ranked) - 1))]]
         belief = self.table @ self.alarm_masses * self.masses
         places = np.argsort(np.argsort((belief @ RATES / belief.sum(axis=1))[self.entry]))
-        return np.maximum(np.repeat(RATES, chosen.astype(int))[places], self.draws.ceiling)
+        ordered = np.repeat(RATES, chosen.astype(int))[places]
+        return np.asarray(np.maximum(ordered, self.draws.ceiling))
 
     def recall_quantiles(self) -> Floats:
         """The median and the interval of the recall."""

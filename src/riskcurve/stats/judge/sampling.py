@@ -31,7 +31,7 @@ def draw_rows(chances: Floats, strata: Ints, rng: np.random.Generator) -> Ints:
     return rng.permutation(order[np.unique(hits.clip(max=len(order) - 1))])
 
 
-class Draw(NamedTuple):
+class SheetDraw(NamedTuple):
     """One sheet, or one batch of a queue. Both arrays run over the labelled rows."""
 
     #: The chance of being drawn and answered in this draw; 0 for rows that were not.
@@ -39,7 +39,7 @@ class Draw(NamedTuple):
     earlier: Bools  # rows that had a label already, and so could not be drawn
 
 
-def draw_weights(draws: Sequence[Draw], strata: Ints, sizes: Ints) -> Floats:
+def draw_weights(draws: Sequence[SheetDraw], strata: Ints, sizes: Ints) -> Floats:
     """How many rows each labelled row stands for, in strata with these numbers of rows.
 
     Each draw estimates any total without bias, however it depended on earlier labels: those count
