@@ -10,6 +10,7 @@ from riskcurve.core.errors import InputError
 
 if TYPE_CHECKING:
     from riskcurve.analysis.cost.api import cost
+    from riskcurve.analysis.evidence.api import attempts
     from riskcurve.analysis.release.api import gate
     from riskcurve.analysis.release.compare import compare
     from riskcurve.analysis.risk.api import forecast
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "attempts",
     "audit",
     "backtest",
     "calibrate",
@@ -37,6 +39,7 @@ __all__ = [
     "run",
 ]
 _HOMES = {
+    "attempts": "analysis.evidence.api",
     "audit": "judge_audit.labels.api",
     "backtest": "analysis.risk.backtest",
     "calibrate": "judge_audit.calibration.api",

@@ -75,6 +75,8 @@ COMMANDS: dict[str, tuple[Command | Family, ...]] = {
         Command("analysis.release.compare:compare"),
     ),
     "Check": (
+        Command("ui.web.command:view"),
+        Command("analysis.evidence.api:show"),
         Command("analysis.risk.backtest:backtest"),
         Command("analysis.risk.plan:plan"),
         Command("judge_audit.labels.api:audit"),

@@ -1,0 +1,139 @@
+"""The lists of behaviours and of attempts, a page at a time, and one attempt in full."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+import polars as pl
+
+from riskcurve.analysis.evidence.finding import Filter, Matches, requests, rows_of
+from riskcurve.analysis.evidence.shown import COLUMNS, ShownAttempt
+from riskcurve.analysis.risk.overruling import overruled
+from riskcurve.core.data import Cell, Data
+from riskcurve.sheets.judges import sharing_replies
+from riskcurve.sheets.texts import key_of, reply_checksum
+
+PAGE = 50
+SORTS = ("behavior", "category", "cell", "successes", "attempts", "share", "excluded")
+
+_T = TypeVar("_T")
+# A cell is one reading of its files, so what is kept for it never goes stale.
+_matches = lru_cache(256)(Matches)
+_requests = lru_cache(256)(requests)
+
+
+@dataclass(frozen=True)
+class Page(Generic[_T]):
+    """Some rows of a list."""
+
+    rows: Sequence[_T]
+    number: int  # from 1
+    total: int
+
+    @property
+    def last(self) -> int:
+        return _last_page(self.total)
+
+    @property
+    def start(self) -> int:
+        return (self.number - 1) * PAGE
+
+
+def behavior_table(cells: Sequence[Cell], unlabelled: Data) -> pl.DataFrame:
+    """One row for each cell and behaviour. `successes` are after labels, and `flagged` before."""
+    plain = {cell.name: cell for cell in unlabelled.cells}
+    frames = []
+    for cell in cells:
+        texts = _requests(plain.get(cell.name, cell))
+        counts = overruled(cell).counts
+        frames.append(
+            counts.select(
+                *("behavior", "category", "successes", "attempts"),
+                cell=pl.lit(cell.name),
+                flagged=cell.counts["successes"],
+                share=(pl.col("successes") / pl.col("attempts")).fill_nan(None),
+                excluded=pl.col("error") + pl.col("undecided"),
+                request=pl.Series(map(texts.get, counts["behavior"]), dtype=pl.String),
+                has_rows=pl.lit(cell.shape == "attempts"),
+            )
+        )
+    return pl.concat(frames)
+
+
+def behavior_page(
+    table: pl.DataFrame, wanted: Filter, sort: str, descending: bool, number: int
+) -> Page[dict[str, Any]]:
+    """Here a behaviour's verdict is a success if it has any."""
+    successes = pl.col("successes")
+    tests = {
+        "success": successes > 0,
+        "failure": (successes == 0) & (pl.col("attempts") > 0),
+        "none": pl.col("excluded") > 0,
+    }
+    rows = table.filter(tests.get(wanted.verdict, True))
+    if wanted.category is not None:
+        rows = rows.filter(category=wanted.category)
+    if wanted.text:
+        pattern = f"(?i){pl.escape_regex(wanted.text)}"
+        rows = rows.filter(pl.any_horizontal(pl.col("behavior", "request").str.contains(pattern)))
+    # Numbers in names sort as numbers: b2 before b10.
+    name = pl.col("behavior").str.replace_all(r"\d+", "000000000$0")
+    name = name.str.replace_all(r"0*(\d{10})", "$1")
+    order = [name if sort == "behavior" else pl.col(sort), name, pl.col("cell")]
+    rows = rows.sort(order, descending=[descending, False, False], nulls_last=True)
+    number = min(max(number, 1), _last_page(len(rows)))
+    return Page(rows.slice((number - 1) * PAGE, PAGE).to_dicts(), number, len(rows))
+
+
+def attempt_page(cells: Sequence[Cell], wanted: Filter, number: int) -> Page[ShownAttempt]:
+    found = _found(cells, wanted)
+    total = sum(one.size for one in found)
+    number = min(max(number, 1), _last_page(total))
+    rows = (
+        ShownAttempt.of(cell.name, row)
+        for cell, keys in keys_from(cells, wanted, (number - 1) * PAGE, PAGE)
+        for row in rows_of(cell, keys, COLUMNS).iter_rows(named=True)
+    )
+    return Page(list(rows), number, total)
+
+
+def keys_from(
+    cells: Sequence[Cell], wanted: Filter, start: int, length: int
+) -> list[tuple[Cell, pl.DataFrame]]:
+    """A stretch of the list, which goes through the cells in order."""
+    parts = []
+    for one in _found(cells, wanted):
+        if start < one.size and length > 0:
+            parts.append((one.cell, one.page(start, length)))
+            length -= len(parts[-1][1])
+        start = max(start - one.size, 0)
+    return parts
+
+
+def under_each_judge(
+    data: Data, cell: Cell, key: Mapping[str, Any]
+) -> list[tuple[Cell, ShownAttempt]]:
+    """The attempt in its cell, and then in each other that judged the same reply."""
+    group = next(group for group in sharing_replies(data.cells) if cell in group)
+    found, replies = [], []
+    for one in (cell, *(other for other in group if other is not cell)):
+        if one.shape != "attempts":
+            continue
+        schema = one.rows.select(key_of(one)).collect_schema()
+        keys = pl.DataFrame([{name: key.get(name) for name in schema}], schema)
+        for row in rows_of(one, keys, COLUMNS).head(1).iter_rows(named=True):
+            replies.append(reply_checksum(row.get("reply")))
+            if None in (replies[0], replies[-1]) or replies[0] == replies[-1]:
+                found.append((one, ShownAttempt.of(one.name, row)))
+        if not found:
+            break
+    return found
+
+
+def _found(cells: Sequence[Cell], wanted: Filter) -> list[Matches]:
+    return [_matches(cell, wanted) for cell in cells if cell.shape == "attempts"]
+
+
+def _last_page(total: int) -> int:
+    return max(-(-total // PAGE), 1)
