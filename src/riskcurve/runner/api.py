@@ -4,7 +4,7 @@ import itertools
 import signal
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -51,13 +51,18 @@ def run(spec: Spec, *, dry_run: bool = False, progress: bool = False) -> Run | D
 
 def _load_to_run(source: Spec) -> RunSpec:
     """The spec. However the run ends, its gate's summaries must not show an earlier pass."""
-    with suppress(InputError):
-        if not (spec := load_spec(source)).gate:
-            return spec
-    from riskcurve.analysis.release.from_spec import load_or_withdraw, withdraw_summaries
+    try:
+        spec = load_spec(source)
+    except InputError:
+        if isinstance(source, Mapping):
+            raise
+        from riskcurve.analysis.release.from_spec import load_or_withdraw
 
-    spec = load_spec(source) if isinstance(source, Mapping) else load_or_withdraw(Path(source))
-    withdraw_summaries(spec)
+        return load_or_withdraw(Path(source))
+    if spec.gate:
+        from riskcurve.analysis.release.from_spec import withdraw_summaries
+
+        withdraw_summaries(spec)
     return spec
 
 
