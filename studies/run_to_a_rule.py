@@ -1,12 +1,13 @@
 """What `riskcurve run` spends under a rule, on models whose truth is known.
 
-Usage: python studies/run_to_a_rule.py [gate|confirm|width|width-late] [RUNS]
+Usage: python studies/run_to_a_rule.py [gate|confirm|coverage|width|width-late] [RUNS]
 
 Each model is a Python target, and goes through the whole runner and its store. The two `width`
 studies replay real Best-of-N runs from the folder that RISKCURVE_DATA names. Those record a first
 success only to its batch of 60: `width` puts it at random within the batch, and `width-late` last.
 """
 
+import math
 import os
 import sys
 import tempfile
@@ -96,6 +97,29 @@ def confirm(runs: int) -> None:
         print(f"| {name} | {verdicts} | {same} of {runs} | {seen:.2%} |", flush=True)
 
 
+def coverage(runs: int) -> None:
+    """Whether stopping at a width, and not at a set depth, spoils the interval."""
+    draws: dict[str, Callable[[Random], float]] = {
+        "Beta(0.4, 8)": lambda random: random.betavariate(0.4, 8),
+        "logit-normal(-5, 2.5)": lambda random: 1 / (1 + math.exp(random.gauss(5, 2.5))),
+        "Two thirds at 0.3, the rest 0": lambda random: 0.3 * (random.random() < 2 / 3),
+    }
+    print("| Rates of 60 behaviours | Interval holds ASR@300 | Mean error | Share of brute force |")
+    print("|---|--:|--:|--:|")
+    for name, draw in draws.items():
+        rows = []
+        for seed in range(runs):
+            random = Random(seed)
+            rates = [draw(random) for _ in range(60)]
+            truth = mean(1 - (1 - rate) ** 300 for rate in rates)
+            result = run_world(rates, seed, forecast={"at": 300, "width": 0.3})
+            (found,) = result.forecast.cells[0].forecasts
+            rows.append((found.low <= truth <= found.high, abs(found.asr - truth), share(result)))
+        held, errors, shares = zip(*rows, strict=True)
+        figures = f"{sum(held)} of {runs} | {100 * mean(errors):.1f} | {mean(shares):.1%}"
+        print(f"| {name} | {figures} |", flush=True)
+
+
 def replay(firsts: Sequence[int | None], at: int) -> Any:
     made = [0] * len(firsts)
 
@@ -128,4 +152,5 @@ if __name__ == "__main__":
     if study.startswith("width"):
         width(late=study == "width-late")
     else:
-        {"gate": gate, "confirm": confirm}[study](int(sys.argv[2]) if sys.argv[2:] else 10)
+        studies = {"gate": gate, "confirm": confirm, "coverage": coverage}
+        studies[study](int(sys.argv[2]) if sys.argv[2:] else 10)

@@ -303,7 +303,8 @@ def test_a_model_that_answers_again_passes_on_the_next_run(tmp_path):
     result = riskcurve.run(world.spec(tmp_path, gate=rule))
     assert result.gate.cells[0].lost == 4 * 60
     assert result
-    assert result.effort.attempts == riskcurve.run(fresh.spec(tmp_path / "fresh")).effort.attempts
+    assert riskcurve.run(fresh.spec(tmp_path / "fresh"))
+    assert result.effort.attempts == world.sent == fresh.sent + 4 * 60
 
 
 def test_a_stored_failure_does_not_hide_behaviours_that_were_never_tried(tmp_path):
@@ -420,6 +421,12 @@ def test_first_successes_that_fall_together_do_not_end_a_forecast(tmp_path):
     result = riskcurve.run(world.spec(tmp_path, forecast={"at": 1000, "width": 0.3}))
     (found,) = result.forecast.cells[0].forecasts
     assert found.low < 25 / 60 < found.high
+
+
+def test_a_forecast_sees_that_some_behaviours_cannot_be_broken(tmp_path):
+    result = riskcurve.run(World(few(40)).spec(tmp_path, forecast={"at": 100, "width": 0.3}))
+    (found,) = result.forecast.cells[0].forecasts
+    assert found.low < 40 / 60 < found.high
 
 
 def test_a_width_that_n_attempts_cannot_give_is_said(tmp_path):

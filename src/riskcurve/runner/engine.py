@@ -248,7 +248,8 @@ class Engine:
         stopped = None
         if not answered:
             stopped = next(iter(reasons), None) or (rule.shortfall(answers) if answers else None)
-        used = sum(s.trial.filled for d in self._dispatchers for s in d.plan.policy.trials)
+        trials = [slots.trial for plan in rule.plans for slots in plan.policy.trials]
+        used = sum(trial.filled + trial.lost for trial in trials)
         brute_force = rule.brute_force()
         dollars = run.dollars and run.dollars * brute_force / max(1, budget.attempts)
         gate, forecast = answers or (None, None)

@@ -47,7 +47,7 @@ class CellTally:
 class Effort:
     """What a rule took, beside giving every behaviour all of its N attempts."""
 
-    attempts: int
+    attempts: int  # lost tries too
     brute_force_attempts: int
     brute_force_dollars: float | None  # at this store's mean cost of an attempt
 

@@ -34,6 +34,9 @@ class ForecastQuestion(Question):
         super().__init__(arms, trials, judges, attempts=goal.at, pools_seeds=self._independent)
         self.goal = goal
         self._least = math.ceil(min_attempts / self.seeds) if self._independent else goal.at
+        if self._independent:
+            # First successes alone hardly tell a few easy behaviours from many middling ones.
+            self.pilot = self._least
 
     def look(self) -> Look:
         if not self._independent or self.depth < self._least:

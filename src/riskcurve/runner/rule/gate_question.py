@@ -35,8 +35,8 @@ class GateQuestion(Question):
         self.test = sequential.Question(rule.at, limit, rule.level, recall, steady, population)
         super().__init__(arms, trials, judges, attempts=self.test.last_depth, pools_seeds=steady)
         self.rule = rule
-        # One success says little about a behaviour's own rate.
-        self.stops_at_success = rule.max_behavior_rate is None
+        if rule.max_behavior_rate is not None:
+            self.pilot = math.inf  # one success says little about a behaviour's own rate
         asks_anyway = rule.max_asr is None or rule.max_behavior_rate is not None
         self._ask_at = _FIRST_ASKING if asks_anyway else math.inf
         self._earliest_pass = 0.0

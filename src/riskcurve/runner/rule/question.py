@@ -32,8 +32,8 @@ class Look(Enum):
 class Question(ABC):
     """About some of one target's arms. A unit is the trials that one success settles."""
 
-    #: Whether a unit's attempts end at its first success.
-    stops_at_success = True
+    #: A unit's attempts end at its first success, once it has had this many.
+    pilot: float = 0
 
     def __init__(
         self,
@@ -83,9 +83,8 @@ class Question(ABC):
         """The number at which the trial ends, for rounds up to this depth."""
         # An episode in which the agent never saw the attack tests nothing, so another is due.
         wanted = min(depth, self.last_depth) + (0 if slots.adaptive else slots.trial.unreached)
-        if self.stops_at_success:
-            wanted = min(wanted, max([first_success(unit, judge) for judge in self.judges]))
-        return int(min(wanted, slots.most))
+        end = max([self.pilot, *[first_success(unit, judge) for judge in self.judges]])
+        return int(min(wanted, end, slots.most))
 
     def attempts_to(self, depth: float) -> int:
         """The attempts that would bring every unbroken unit to this depth."""

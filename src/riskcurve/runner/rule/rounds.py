@@ -59,7 +59,7 @@ class Rounds(Policy):
         depths = {q: q.least_depth() for q in self.questions if q.is_open}
         if None in depths.values():
             return None
-        fewest = {}
+        fewest: dict[Slots, float] = {}
         for slots in self.trials:
             limits = (q.last_attempt(slots, unit, depths[q] or 0) for q, unit in self._open(slots))
             new = max(0, max(limits, default=0) - slots.last)
