@@ -441,3 +441,12 @@ def test_a_failed_gate_does_not_cut_the_forecast_short(tmp_path):
     (found,) = result.forecast.cells[0].forecasts
     assert verdicts(result) == ["too_risky"]
     assert found.high - found.low <= 0.3
+
+
+def test_rejudging_a_ruled_run_sends_nothing_and_leaves_it_unfinished(tmp_path, server, cli):
+    keys = {"attempts": 10**6, "gate": rule_of(), "caps": {"attempts": 4}}
+    riskcurve.run(write_spec(tmp_path, server.model(), **keys))
+    judges = [CONTAINS, {"kind": "regex", "pattern": "^no"}]
+    assert cli("rejudge", write_spec(tmp_path, server.model(), judges=judges, **keys)).status == 0
+    assert len(server.requests) == 4
+    assert all(cell.gap("unfinished") for cell in riskcurve.read(tmp_path / "run.db").cells)

@@ -16,7 +16,8 @@ from riskcurve.core.run_spec import RunSpec, load_spec
 from riskcurve.core.specs import JudgeSpec
 from riskcurve.core.values import Notice
 from riskcurve.inputs.behaviors import read_behaviors
-from riskcurve.runner.engine import INTERRUPTED, Engine
+from riskcurve.runner.ending import INTERRUPTED
+from riskcurve.runner.engine import Engine
 from riskcurve.runner.estimate import DryRun, estimate
 from riskcurve.runner.progress import ProgressBar
 from riskcurve.runner.summary import Run

@@ -4,8 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from riskcurve.core.errors import missing_extra
@@ -13,28 +11,25 @@ from riskcurve.core.protocols import UnreachableError
 from riskcurve.core.records import Behavior
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.values import Notice
+from riskcurve.runner.arm_states import ArmStates
 from riskcurve.runner.budget import Budget
 from riskcurve.runner.dispatcher import Dispatcher, Stop
+from riskcurve.runner.ending import INTERRUPTED, Ending
 from riskcurve.runner.executor import Executor, LocalExecutor
-from riskcurve.runner.health import identical_replies, nothing_judged
 from riskcurve.runner.plan import Plan, Planner
-from riskcurve.runner.policy import Slots
 from riskcurve.runner.recorder import Recorder
-from riskcurve.runner.summary import CellTally, Effort, Run, tally
+from riskcurve.runner.summary import Run
 from riskcurve.runner.watching import Observer, show
 from riskcurve.store import resume
-from riskcurve.store.register import Arm, register
+from riskcurve.store.register import register
 from riskcurve.store.writer import StoreError, open_writer
 
 if TYPE_CHECKING:
     from riskcurve.runner.rule.rule import Answers, Rule
 
-INTERRUPTED = "interrupted"
 _COMMIT_SECONDS = 0.2
 #: After Ctrl-C, replies in flight are paid for, so they get this long to arrive.
 _GRACE_SECONDS = 5.0
-#: A model's warnings that bear on the verdicts, so that the store keeps them for its readers.
-_KEPT_CODES = ("reasoning_in_text", "key_in_reply")
 
 
 class Engine:
@@ -42,6 +37,7 @@ class Engine:
 
     _recorder: Recorder
     _planner: Planner
+    _states: ArmStates
 
     def __init__(
         self,
@@ -63,7 +59,6 @@ class Engine:
         self._deadline = math.inf
         self._dispatchers: list[Dispatcher] = []
         self._current: Dispatcher | None = None
-        self._kept: dict[int, dict[str, Notice]] = {}  # by arm and code
 
     def interrupt(self) -> None:
         """Stop starting attempts. A second call also gives up on those in flight."""
@@ -82,8 +77,7 @@ class Engine:
             if self._observer:
                 for notice in self._notices:
                     self._observer.warn(notice)
-            for arm in grid.arms:
-                self._keep(arm, resume.notices(connection, arm.id))
+            self._states = ArmStates(writer, grid.arms)
             budget = Budget(spec.caps, *resume.spent(connection))
             attempts_before = budget.attempts
             self._recorder = Recorder(spec, grid, writer, executor, budget)
@@ -96,7 +90,7 @@ class Engine:
                 await executor.close()
             if self._stop.error:
                 raise self._stop.error
-            return self._summary(attempts_before)
+            return self._result(attempts_before)
 
     async def _supervise(self) -> None:
         """Beside the work: commit what waits, show progress, and heed Ctrl-C."""
@@ -127,7 +121,7 @@ class Engine:
                 return
             for dispatcher in self._dispatchers:
                 for arm in dispatcher.plan.arms:
-                    self._record_state(dispatcher.plan, arm, finished=True)
+                    self._states.end(arm, dispatcher.plan.trials_of(arm), finished=True)
             answers = self._rule.ask()
             if not self._rule.go_on(answers):
                 self._answers = answers
@@ -137,7 +131,7 @@ class Engine:
     async def _work_through_plans(self) -> None:
         due = [one for one in self._dispatchers if self._generate and one.plan.policy.is_open]
         for arm in (arm for dispatcher in due for arm in dispatcher.plan.arms):
-            self._recorder.writer.set_state(arm.id, False, self._kept[arm.id].values())
+            self._states.begin(arm)
         for dispatcher in self._dispatchers:
             await self._rejudge(dispatcher)
             if dispatcher in due:
@@ -166,11 +160,7 @@ class Engine:
         notices = await executor.notices()
         self._notices += notices
         for arm in arms:
-            self._keep(arm, notices)
-
-    def _keep(self, arm: Arm, notices: Sequence[Notice]) -> None:
-        kept = self._kept.setdefault(arm.id, {})
-        kept |= {notice.code: notice for notice in notices if notice.code in _KEPT_CODES}
+            self._states.keep(arm, notices)
 
     async def _open_judges(self) -> list[int]:
         capacities = await self._recorder.executor.open_judges()
@@ -182,98 +172,18 @@ class Engine:
         reasons = (self._stop.reason, *(dispatcher.gave_up for dispatcher in self._dispatchers))
         return [reason for reason in reasons if reason]
 
-    def _record_state(
-        self, plan: Plan, arm: Arm, *, finished: bool, unmade: int | None = None
-    ) -> None:
-        """Tell readers whether the arm has all its attempts, and whether they look sound."""
-        trials = plan.trials_of(arm)
-        # A stored failure can decide a rule before new behaviours have been tried.
-        finished = finished and all(slots.last for slots in trials)
-        notice = identical_replies(arm, [slots.trial for slots in trials])
-        notices = [*self._kept[arm.id].values(), *filter(None, [notice])]
-        with suppress(StoreError):  # a full disk is already the reason for stopping
-            self._recorder.writer.set_state(arm.id, finished, notices, unmade)
-
-    def _summary(self, attempts_before: int) -> Run:
-        """Counted from the store, so that it claims nothing that was not saved."""
-        closed = [self._close(d.plan, arm) for d in self._dispatchers for arm in d.plan.arms]
-        cells = [cell for of_arm, _ in closed for cell in of_arm]
-        unjudged = [cell for cell in cells if cell.undecided and not cell.attempts]
-        complete = all(done for _, done in closed) and not unjudged
-        reasons = self._reasons_to_stop()
-        reasons += [f"no attempt of {cell.cell} has a verdict" for cell in unjudged]
-        notices = [*self._notices, *self._error_notices()]
-        budget = Budget(self._spec.caps, *resume.spent(self._planner.connection))
-        run = Run(
-            str(self._spec.store_path),
-            complete,
-            None if complete else next(iter(reasons), None),
-            budget.attempts - attempts_before,
-            *budget.totals(),
-            tuple(cells),
-            (*dict.fromkeys(notices), *map(nothing_judged, unjudged)),
-        )
-        if self._rule:
-            return self._with_answers(run, self._rule, reasons, budget)
-        return run
-
-    def _close(self, plan: Plan, arm: Arm) -> tuple[list[CellTally], bool]:
-        """The arm's cells, and whether it has all that this invocation was to give it."""
-        if self._spec.has_rule and not self._rule:  # judging says nothing of what a rule lacks
-            return self._tallies(arm, self._planner.trials([arm]), 0, finished=True)
-        stored = plan if self._rule else self._planner.allocated(arm, redo=False)
-        remaining = sum(map(stored.policy.remaining, stored.trials_of(arm)))
-        finished = not (plan.policy.is_open if self._rule else remaining)
-        unsaved = self._rule and self._reasons_to_stop()  # its tallies may be ahead of the store
-        counted = self._planner.trials([arm]) if unsaved else stored.trials_of(arm)
-        unmade = None if self._rule else round(sum(map(stored.policy.unmade, counted)))
-        self._record_state(stored, arm, finished=finished, unmade=unmade)
-        return self._tallies(arm, counted, remaining, finished=finished)
-
-    def _tallies(
-        self, arm: Arm, counted: Sequence[Slots], remaining: float, *, finished: bool
-    ) -> tuple[list[CellTally], bool]:
-        trials = [slots.trial for slots in counted]
-        self._notices += filter(None, [identical_replies(arm, trials)])
-        names = enumerate(self._planner.grid.judge_names)
-        cells = [tally(arm, trials, judge, name, remaining) for judge, name in names]
-        return cells, (finished or not self._generate) and not any(t.unjudged for t in trials)
-
-    def _with_answers(self, run: Run, rule: "Rule", reasons: list[str], budget: Budget) -> Run:
-        answers = self._answers
-        tried = any(cell.attempts for cell in run.cells)
-        if not answers and tried and self._stop.reason != INTERRUPTED:
-            answers = rule.ask()
-        answered = bool(answers and rule.is_answered(answers))
-        stopped = None
-        if not answered:
-            stopped = next(iter(reasons), None) or (rule.shortfall(answers) if answers else None)
-        trials = [slots.trial for plan in rule.plans for slots in plan.policy.trials]
-        used = sum(trial.filled + trial.lost for trial in trials)
-        brute_force = rule.brute_force()
-        dollars = run.dollars and run.dollars * brute_force / max(1, budget.attempts)
-        gate, forecast = answers or (None, None)
-        return replace(
-            run,
-            complete=stopped is None,
-            stopped=stopped,
-            passed=bool(gate) if self._spec.gate else None,
-            answered=answered,
-            effort=Effort(used, brute_force, dollars),
-            gate=gate,
-            forecast=forecast,
-        )
-
-    def _error_notices(self) -> list[Notice]:
-        notices = self._recorder.failures.notices()
-        can_be_told = any(hasattr(target, "blocked") for target in self._spec.targets)
-        if can_be_told and any("HTTP" in notice.message for notice in notices):
-            advice = (
-                "If an error is a content filter's answer, add its words or status to the "
-                "target's `blocked`, so that it counts as a failed attempt."
-            )
-            notices[-1] = Notice("errors", f"{notices[-1].message.rstrip('.')}. {advice}")
-        return notices
+    def _result(self, attempts_before: int) -> Run:
+        ending = Ending(self._planner, self._states, self._reasons_to_stop(), self._notices)
+        for plan in (dispatcher.plan for dispatcher in self._dispatchers):
+            for arm in plan.arms:
+                if self._rule:
+                    ending.close_ruled(arm, plan)
+                elif self._spec.has_rule:
+                    ending.close_rejudged(arm)
+                else:
+                    ending.close_allocated(arm, generating=self._generate)
+        run = ending.result(attempts_before, self._recorder.failures.notices())
+        return ending.with_answers(run, self._rule, self._answers) if self._rule else run
 
 
 def rule_of(spec: RunSpec) -> "Rule | None":
