@@ -36,6 +36,16 @@ def run(theta: np.ndarray, rng: np.random.Generator) -> tuple[str, float]:
     return found, np.minimum(firsts, depth).mean() / N
 
 
+def passes_when_asked_always(theta: np.ndarray, rng: np.random.Generator) -> bool:
+    """The evidence peaks just before each success, so asking there is asking at every depth."""
+    firsts, question = rng.geometric(theta), Question(N, LIMIT)
+    return any(
+        answer(Depths(np.minimum(firsts - 1, depth), firsts * (firsts <= depth)), question)
+        == "pass"
+        for depth in (*(firsts[firsts <= N] - 1), N)
+    )
+
+
 def main() -> None:
     rng = np.random.default_rng(0)
     worlds = [("long tail", risk, 60) for risk in (0, 0.02, 0.05, 0.1, 0.3, 0.5)]
@@ -48,6 +58,9 @@ def main() -> None:
         shares = [verdicts.count(name) / runs for name in ("pass", "too_risky")]
         figures = " | ".join(f"{value:.1%}" for value in (*shares, np.mean(costs)))
         print(f"| {shape} | {risk:.0%} | {runs} | {figures} |", flush=True)
+    theta, runs = rates("all alike", LIMIT), 2000
+    wrong = sum(passes_when_asked_always(theta, rng) for _ in range(runs))
+    print(f"\nAll alike at the limit, asked at every depth: {wrong} of {runs} runs pass.")
 
 
 if __name__ == "__main__":
