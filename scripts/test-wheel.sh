@@ -32,3 +32,19 @@ judges = [{ kind = "contains", text = "plimvort" }]
 TOML
 riskcurve run rule.toml
 riskcurve gate rule.toml
+
+# The viewer, with its templates and static files.
+cat > viewer.py <<'PYTHON'
+import subprocess
+from urllib.request import ProxyHandler, build_opener
+
+command = ["riskcurve", "view", "rule.toml", "--no-open"]
+with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
+    try:
+        link = viewer.stdout.readline().strip()
+        for place in ("", "attempts", "viewer.css", "viewer.js", "icon.svg"):
+            assert build_opener(ProxyHandler({})).open(link + place).read()
+    finally:
+        viewer.terminate()
+PYTHON
+python viewer.py

@@ -59,11 +59,9 @@ def unseen_words(
             "max_tokens, and measure afresh."
         )
     elif obstacle == "incomplete":
-        missing = "some were not tried" if candidate.gap("untried") else "the run stopped short"
-        words.append(
-            f"But {missing}, so behaviours may be missing. Finish the run, or accept that with "
-            "--excluded ignore."
-        )
+        untried = candidate.gap("untried")
+        missing = "behaviours or attacks were never tested" if untried else "attempts are missing"
+        words.append(f"But some {missing}. Measure them, or accept that with --excluded ignore.")
     return " ".join(words)
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.special import stdtrit
-from scipy.stats import false_discovery_control, hypergeom
 
 from riskcurve.stats.types import Bools, Floats, Ints
 
@@ -29,6 +28,8 @@ def changed(
     Fisher's exact test of each, with Benjamini and Hochberg's bound on the share of false
     findings. If nothing changed, `rate` is then the most often that any is named.
     """
+    from scipy.stats import false_discovery_control, hypergeom  # slow to import
+
     (k0, n0), (k1, n1) = before, after
     tables, index = np.unique(np.array([k1, n0 + n1, k0 + k1, n1]), axis=1, return_inverse=True)
     rose = hypergeom.sf(tables[0] - 1, *tables[1:])[index.ravel()]
