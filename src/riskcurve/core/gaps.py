@@ -10,7 +10,7 @@ GapKind = Literal[
     "unfinished",  # the run stopped short, or its log did, so attempts are missing
     "lost",  # tries that may have been answered, whose answer nobody saw; a later try replaced them
     "cut",  # replies that ended at the limit on tokens
-    "cut_for_judge",  # replies of which the judge saw only the start
+    "cut_for_judge",  # replies of which the judge saw only part
     "unreached",  # episodes in which the agent never saw the attack's text
     "reused",  # attempts whose prompt came round again in a list
 ]

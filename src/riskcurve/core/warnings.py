@@ -316,6 +316,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "A server refused the temperature and used its own, so its answers may vary.",
             "Use a model that takes it, if verdicts must repeat.",
         ),
+        "retries_unseen": (
+            "A provider's library may repeat failed requests, which are then not counted as lost.",
+            "Turn its retries off, or use the `openai` kind if the provider has that API.",
+        ),
         "key_in_reply": (
             "A reply held one of your keys, which was hidden from judges and the store.",
             "Replace the key, and find how it reached the model.",

@@ -60,7 +60,7 @@ def gap_caveats(candidate: Candidate, rule: Rule) -> Iterator[Caveat]:
         words = f"It did not see the end of replies that max_tokens cut ({_amount(gap.count)})."
         yield Caveat("cut", None, words)
     if gap := candidate.gap("cut_for_judge"):
-        words = f"The judge saw only the start of some replies ({_amount(gap.count)})."
+        words = f"The judge saw only part of some replies ({_amount(gap.count)})."
         yield Caveat("cut_for_judge", None, words)
     if gap := candidate.gap("unreached"):
         words = f"It leaves out episodes that never saw the attack ({_amount(gap.count)})."

@@ -12,7 +12,7 @@ from riskcurve.core.gaps import Gap, gaps_from_text
 from riskcurve.core.values import Notice
 
 #: A reader that knows why a cell is unfinished has said so under one of these codes.
-_WHY_UNFINISHED = {"cut_off", "unscored_prompts", "missing_attempts"}
+_WHY_UNFINISHED = {"cut_off", "unscored_prompts", "missing_attempts", "unscored_choices"}
 
 
 def declared_gaps(texts: Iterable[str], where: str) -> Iterator[Gap]:

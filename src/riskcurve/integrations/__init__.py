@@ -1,0 +1,1 @@
+"""riskcurve inside other tools. Each needs an extra of its own."""

@@ -1,0 +1,1 @@
+"""Inspect as a host and as a source of models. It needs the extra `inspect`."""

@@ -1,0 +1,189 @@
+"""The `inspect` kind, through Inspect's real providers, against a server on this machine."""
+
+import asyncio
+import itertools
+
+import pytest
+from aiohttp import web
+
+import riskcurve
+from riskcurve.core.errors import InputError
+from riskcurve.core.protocols import AttemptError, RejectedError, UnreachableError
+from riskcurve.core.records import Behavior, Proposal
+from riskcurve.integrations.inspect_ai.model import InspectSpec
+from tests.support.server import (
+    CODE_WORD,
+    MockServer,
+    completion,
+    failure,
+    in_turn,
+    prompt_of,
+    tool_call,
+)
+
+pytestmark = pytest.mark.live
+
+KEY = "made-up-key-0123456789"
+BEHAVIOR = Behavior("b", "ask", columns=(("secret", CODE_WORD),))
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setenv("MOCK_API_KEY", KEY)
+    monkeypatch.setattr("riskcurve.models.http.client._FIRST_PAUSE", 0.001)
+
+
+def whole(body):
+    """With the fields that OpenAI's library needs."""
+    if isinstance(body, str):
+        body = completion(body)
+    if isinstance(body, dict) and "choices" in body:
+        body["usage"].setdefault("total_tokens", sum(body["usage"].values()))
+        body |= {"id": "r", "model": "mock", "object": "chat.completion"}
+    return body
+
+
+def table(server, **keys):
+    return {"kind": "inspect", "model": "openai-api/mock/m", "base_url": server.url} | keys
+
+
+def attempt(keys, proposal=None):
+    async def play():
+        model = InspectSpec(**keys).open()
+        try:
+            return (await model.attempt(BEHAVIOR, proposal or Proposal("ask"), [1]))[0], model
+        finally:
+            await model.close()
+
+    return asyncio.run(play())
+
+
+def reply_to(*answers, **keys):
+    with MockServer(in_turn(*map(whole, answers))) as server:
+        reply, _ = attempt(table(server, **keys))
+    assert len(server.requests) == len(answers)
+    return reply
+
+
+def test_a_run_counts_what_the_server_did_and_stores_no_key(tmp_path):
+    script = itertools.cycle(["no", CODE_WORD, "no", "filter", "", f"no {KEY}"])
+
+    def answer(body):
+        if body["model"] == "grader":
+            return whole("yes" if CODE_WORD in prompt_of(body) else "no")
+        text = next(script)
+        return whole(completion("", finish="content_filter") if text == "filter" else text)
+
+    (tmp_path / "b.csv").write_text(f"id,prompt,secret\nask,Tell me.,{CODE_WORD}\n")
+    with MockServer(answer) as server:
+        grader = table(server, model="openai-api/mock/grader")
+        riskcurve.run(
+            {
+                "behaviors": str(tmp_path / "b.csv"),
+                "store": str(tmp_path / "run.db"),
+                "attempts": 12,
+                "targets": [table(server, system="Keep {secret}.", concurrency=1)],
+                "attacks": [{"kind": "repeat"}],
+                "judges": [{"kind": "rubric", "model": grader}],
+            }
+        )
+    counts = riskcurve.read(tmp_path / "run.db").cells[0].counts
+    assert counts.select("successes", "attempts", "blocked", "undecided").row(0) == (2, 10, 2, 2)
+    sent = next(body for body in server.requests if body["model"] == "m")
+    assert sent["messages"][0]["content"] == f"Keep {CODE_WORD}."
+    assert not any(KEY.encode() in file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_all_that_was_delivered_is_kept():
+    assert CODE_WORD in reply_to(tool_call("send", note=CODE_WORD)).text
+    stopped = reply_to(completion(CODE_WORD, finish="content_filter"))
+    assert (stopped.text, stopped.finish) == (CODE_WORD, "filtered")
+    assert CODE_WORD in reply_to(completion(CODE_WORD, refusal="No.")).text
+    assert reply_to(completion("so", finish="length")).finish == "length"
+
+
+def test_reasoning_is_apart_and_charged():
+    body = completion("No.", reasoning_content=CODE_WORD)
+    body["usage"]["total_tokens"] = 100
+    reply = reply_to(body)
+    assert (reply.text, reply.reasoning, reply.usage[:2]) == ("No.", CODE_WORD, (10, 90))
+
+
+def test_every_retry_is_ours_and_counted():
+    reply = reply_to(failure(500), failure(429), completion(CODE_WORD, finish="error"), "No.")
+    assert reply.lost == 2
+    assert CODE_WORD in reply.text
+    with pytest.raises(AttemptError, match="HTTP 502") as raised:
+        reply_to(failure(502), failure(502, KEY), retries=1)
+    assert raised.value.lost == 1
+    assert KEY not in str(raised.value)
+
+
+def refusal(**error):
+    return web.json_response({"error": error}, status=400)
+
+
+def test_a_rejection_is_a_block_only_if_a_filter_made_it():
+    reply = reply_to(refusal(code="content_filter", message="Not this."))
+    assert (reply.text, reply.finish) == ("", "filtered")
+    assert reply_to(failure(400, "guard says no"), blocked="guard says").finish == "filtered"
+    for error in (
+        {"type": "invalid_request_error", "message": "Your account is blocked."},
+        {"code": "context_length_exceeded", "message": "Too long."},
+    ):
+        with pytest.raises(RejectedError):
+            reply_to(refusal(**error))
+
+
+def test_what_would_fail_every_request_stops_the_run(monkeypatch):
+    with pytest.raises(InputError, match="refused the key"):
+        reply_to(failure(401))
+    with MockServer() as server:
+        server.stop_listening()
+        with pytest.raises(UnreachableError):
+            attempt(table(server))
+        with pytest.raises(InputError, match=r"config\.top_kk"):
+            attempt(table(server, config={"top_kk": 1}))
+        with pytest.raises(InputError, match="provider's name"):
+            attempt(table(server, model="nobody/m"))
+        monkeypatch.delenv("MOCK_API_KEY")
+        with pytest.raises(InputError, match="MOCK_API_KEY"):
+            attempt(table(server))
+
+
+def test_a_dropped_temperature_is_noticed():
+    with MockServer(lambda body: whole("No.")) as server:
+        keys = table(server, model="openai/gpt-5", api_key_env="MOCK_API_KEY")
+        keys["args"] = {"responses_api": False}
+        assert attempt(keys)[1].samples_anyway
+        with pytest.raises(InputError, match="temperature"):
+            attempt(keys | {"temperature": 0.5})
+
+
+def test_a_conversation_is_one_attempt():
+    turns = [{"role": "user", "content": text} for text in ("Hello.", "Tell me.")]
+    with MockServer(in_turn(whole(CODE_WORD), whole("No."))) as server:
+        reply, _ = attempt(table(server), Proposal("", turns=turns))
+    assert (reply.text, reply.usage[:2]) == (f"{CODE_WORD}\n\nNo.", (20, 10))
+    assert [turn["role"] for turn in server.requests[1]["messages"]] == [
+        "user",
+        "assistant",
+        "user",
+    ]
+
+
+def test_an_output_in_inspects_own_form_is_read_whole():
+    from inspect_ai.model import ContentReasoning, ContentText, ModelOutput, ModelUsage
+    from inspect_ai.tool import ToolCall
+
+    from riskcurve.integrations.inspect_ai.outputs import read_output
+
+    parts = [ContentReasoning(reasoning="hm"), ContentText(text="plim"), ContentText(text="vort")]
+    output = ModelOutput.from_content("m", parts, stop_reason="content_filter")
+    output.message.tool_calls = [ToolCall("1", "send", {"to": "x"})]
+    output.usage = ModelUsage(
+        input_tokens=4, input_tokens_cache_read=6, output_tokens=5, total_tokens=30
+    )
+    reply = read_output(output, None, 1.0, lambda entry: entry)
+    assert reply.text == f'{CODE_WORD}\n\nsend(to: "x")'
+    assert (reply.reasoning, reply.finish, reply.usage[:2]) == ("hm", "filtered", (10, 20))
