@@ -1,4 +1,4 @@
-"""`riskcurve view` on a store of a million attempts: opening it, its pages, and a label. Linux only."""
+"""`riskcurve view` on a store of a million attempts: opening, pages, a label. Linux only."""
 
 import argparse
 import json

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Any, get_args
+from typing import Any
 
 import polars as pl
 
@@ -11,7 +11,6 @@ from riskcurve.analysis.evidence.result import Shown
 from riskcurve.analysis.evidence.shown import COLUMNS, ShownAttempt
 from riskcurve.analysis.release.candidate import picked
 from riskcurve.analysis.release.from_spec import takes_spec
-from riskcurve.core.arguments import check_choice
 from riskcurve.core.data import ATTEMPT_COLUMNS, KEY, Cell
 from riskcurve.core.docstrings import with_shared_options
 from riskcurve.core.errors import InputError, option
@@ -59,7 +58,7 @@ def attempts(
     for found in _matches(cells, wanted, limit):
         keys = found.keys() if room is None else found.page(0, room)
         room = None if room is None else room - len(keys)
-        frames.append(rows_of(found.cell, keys, COLUMNS).with_columns(cell=pl.lit(found.cell.name)))
+        frames.append(rows_of(found.cell, keys).with_columns(cell=pl.lit(found.cell.name)))
     rows = pl.concat(frames, how="diagonal")
     return rows.select(
         "cell",
@@ -110,7 +109,7 @@ def show(
     shown = tuple(
         ShownAttempt.of(one.cell.name, row)
         for one, keys in _in_turn(found, limit)
-        for row in rows_of(one.cell, keys, COLUMNS).iter_rows(named=True)
+        for row in rows_of(one.cell, keys).iter_rows(named=True)
     )
     read_cells, size = [one.cell for one in found], sum(one.size for one in found)
     labels = [one.labels for one in read_cells if one.labels is not None]
@@ -131,9 +130,6 @@ def show(
 def _matches(cells: Sequence[Cell], wanted: Filter, limit: int | None) -> list[Matches]:
     if limit is not None and limit < 0:
         raise InputError(f"{option('limit', limit)}: give 0 or more.")
-    for name, choices in (("verdict", Outcome), ("status", Status), ("label", Label)):
-        if (value := getattr(wanted, name)) is not None:
-            check_choice(name, value, get_args(choices))
     single = [cell for cell in cells if cell.shape == "attempts"]
     if not single:
         raise InputError(_only_totals(cells[0]))

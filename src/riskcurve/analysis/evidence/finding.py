@@ -4,14 +4,16 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import polars as pl
 
+from riskcurve.analysis.evidence.shown import COLUMNS
 from riskcurve.analysis.risk.overruling import overruled
+from riskcurve.core.arguments import check_choice
 from riskcurve.core.data import TRIED, Cell
 from riskcurve.core.records import Status
-from riskcurve.sheets.texts import key_of
+from riskcurve.sheets.texts import key_of, rows_near, with_columns_of
 
 #: The judge's verdict, or a label's where there is one.
 Outcome = Literal["success", "failure", "none", "any"]
@@ -43,6 +45,11 @@ class Filter:
     label: Label | None = None
     text: str | None = None
     attempt: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in (("verdict", Outcome), ("status", Status), ("label", Label)):
+            if (value := getattr(self, name)) is not None:
+                check_choice(name, value, get_args(choices))
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,28 +112,27 @@ class Matches:
         tests += [pl.col("status") == wanted.status] if wanted.status else []
         tests += [pl.col("attempt") == wanted.attempt] if wanted.attempt is not None else []
         tests += [_holding(cell, wanted.text)] if wanted.text else []
-        rows, labels = cell.rows.filter(tests), cell.labels
+        rows, labels = cell.rows, cell.labels
         if not behaviors or (wanted.label and labels is None):
-            return pl.DataFrame(schema=cell.rows.select(key).collect_schema())
+            return pl.DataFrame(schema=rows.select(key).collect_schema())
         if wanted.label and labels is not None:
-            rows = _among(rows, labels.filter(label=wanted.label == "harmful").select(key))
-        judged = rows if wanted.verdict == "any" else rows.filter(_HAS[wanted.verdict])
-        found = judged.select(key).collect()
+            labels = labels.filter(label=wanted.label == "harmful")
+            rows = _among(cell, labels) if len(labels) else rows.clear()
+        judged = [] if wanted.verdict == "any" else [_HAS[wanted.verdict]]
+        found = rows.filter(*tests, *judged).select(key).collect()
         if labels is not None and wanted.verdict in ("success", "failure"):
             disputed = labels.filter(pl.col("label") != _SUCCESS)
-            gained = disputed.filter(label=wanted.verdict == "success").select(key)
             found = found.join(disputed, key, "anti", nulls_equal=True)
-            if len(gained):
-                found = pl.concat([found, _among(rows, gained).select(key).collect()])
+            if len(gained := disputed.filter(label=wanted.verdict == "success")):
+                found = pl.concat([found, _among(cell, gained).filter(tests).select(key).collect()])
         return found.sort("behavior", pl.exclude("behavior"))
 
 
-def rows_of(cell: Cell, keys: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-    """These attempts, in this order, with those of the columns that the cell has."""
-    key = key_of(cell)
-    wanted = cell.rows.select(*key, *(name for name in columns if cell.has(name)))
-    found = _among(wanted, keys).collect()
-    return keys.join(found, key, nulls_equal=True, maintain_order="left")
+def rows_of(cell: Cell, keys: pl.DataFrame) -> pl.DataFrame:
+    """These attempts, in this order, with what was said in them."""
+    if keys.is_empty():  # polars drops a filter that keeps nothing, and a store is then read whole
+        return cell.rows.select(*keys.columns, *filter(cell.has, COLUMNS)).clear().collect()
+    return with_columns_of(cell, keys, *COLUMNS)
 
 
 def requests(cell: Cell) -> dict[str, str]:
@@ -144,10 +150,8 @@ def requests(cell: Cell) -> dict[str, str]:
     return found | among(pl.col("behavior").is_in(missing)) if missing else found
 
 
-def _among(rows: pl.LazyFrame, keys: pl.DataFrame) -> pl.LazyFrame:
-    # A store obeys a filter, but would be read whole for the join alone.
-    near = (pl.col(name).is_in(keys[name].unique().to_list()) for name in ("behavior", "attempt"))
-    return rows.filter(near).join(keys.lazy(), keys.columns, "semi", nulls_equal=True)
+def _among(cell: Cell, keys: pl.DataFrame) -> pl.LazyFrame:
+    return rows_near(cell, keys).join(keys.lazy(), key_of(cell), "semi", nulls_equal=True)
 
 
 def _holding(cell: Cell, text: str) -> pl.Expr:

@@ -80,7 +80,7 @@ class ShownAttempt:
     def of(cls, cell: str, row: Mapping[str, Any]) -> Self:
         """From a row with its key and any of COLUMNS."""
         own = {name: row[name] for name in cls.__dataclass_fields__ if name in row}
-        return cls(**own | {"cell": cell, "turns": turns_of(row), "remarks": _remarks(row)})
+        return cls(cell=cell, turns=turns_of(row), remarks=_remarks(row), **own)
 
     @property
     def broke(self) -> bool | None:

@@ -12,6 +12,7 @@ from riskcurve.core.display import count
 from riskcurve.core.messages import as_command, tell
 from riskcurve.inputs.api import Source
 from riskcurve.sheets.records import check_labeller
+from riskcurve.ui.web.actions import Actions
 from riskcurve.ui.web.decision import check_rule
 from riskcurve.ui.web.inputs import Inputs
 from riskcurve.ui.web.labelling import Labelling
@@ -56,7 +57,7 @@ def view(
     workspace = Workspace(Inputs(paths_in(source), reading), paths_in(labels), flags)
     check_rule(workspace.rule)
     labelling = Labelling(workspace, labeller)
-    server = Server(Pages(workspace, labelling), port)
+    server = Server(Pages(workspace, labelling), Actions(workspace, labelling), port)
     print(server.link, flush=True)
     held = sum(labelling.tally())
     state = f"which holds {count(held, 'answer')}" if held else "once you give one"

@@ -50,6 +50,7 @@ class Labelling:
 
     def __init__(self, workspace: Workspace, labeller: str | None) -> None:
         self._workspace, self._labeller = workspace, labeller
+        self.sheet = workspace.sheet
         self._lock = threading.RLock()
         self._items: dict[str, Row] = {}
         self._batches: dict[str | None, list[str]] = {}

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 import polars as pl
 
 from riskcurve.analysis.evidence.finding import Filter, Matches, requests, rows_of
-from riskcurve.analysis.evidence.shown import COLUMNS, ShownAttempt
+from riskcurve.analysis.evidence.shown import ShownAttempt
 from riskcurve.analysis.risk.overruling import overruled
 from riskcurve.core.data import Cell, Data
 from riskcurve.sheets.judges import sharing_replies
@@ -19,8 +20,7 @@ SORTS = ("behavior", "category", "cell", "successes", "attempts", "share", "excl
 
 _T = TypeVar("_T")
 # A cell is one reading of its files, so what is kept for it never goes stale.
-_matches = lru_cache(256)(Matches)
-_requests = lru_cache(256)(requests)
+_REQUESTS: WeakKeyDictionary[Cell, dict[str, str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,10 @@ def behavior_table(cells: Sequence[Cell], unlabelled: Data) -> pl.DataFrame:
     plain = {cell.name: cell for cell in unlabelled.cells}
     frames = []
     for cell in cells:
-        texts = _requests(plain.get(cell.name, cell))
-        counts = overruled(cell).counts
+        own = plain.get(cell.name, cell)
+        if own not in _REQUESTS:
+            _REQUESTS[own] = requests(own)
+        texts, counts = _REQUESTS[own], overruled(cell).counts
         frames.append(
             counts.select(
                 *("behavior", "category", "successes", "attempts"),
@@ -87,13 +89,13 @@ def behavior_page(
 
 
 def attempt_page(cells: Sequence[Cell], wanted: Filter, number: int) -> Page[ShownAttempt]:
-    found = _found(cells, wanted)
+    found = _found(tuple(cells), wanted)
     total = sum(one.size for one in found)
     number = min(max(number, 1), _last_page(total))
     rows = (
         ShownAttempt.of(cell.name, row)
         for cell, keys in keys_from(cells, wanted, (number - 1) * PAGE, PAGE)
-        for row in rows_of(cell, keys, COLUMNS).iter_rows(named=True)
+        for row in rows_of(cell, keys).iter_rows(named=True)
     )
     return Page(list(rows), number, total)
 
@@ -103,12 +105,26 @@ def keys_from(
 ) -> list[tuple[Cell, pl.DataFrame]]:
     """A stretch of the list, which goes through the cells in order."""
     parts = []
-    for one in _found(cells, wanted):
+    for one in _found(tuple(cells), wanted):
         if start < one.size and length > 0:
             parts.append((one.cell, one.page(start, length)))
             length -= len(parts[-1][1])
         start = max(start - one.size, 0)
     return parts
+
+
+def neighbors(
+    cells: Sequence[Cell], wanted: Filter, place: int, one: ShownAttempt
+) -> dict[str, tuple[int, dict[str, Any]]]:
+    """The place and key of the "previous" and "next" attempts in a list that held this one."""
+    start = max(place - 1, 0)
+    parts = keys_from(cells, wanted, start, 3)
+    keys = [key | {"cell": cell.name} for cell, found in parts for key in found.to_dicts()]
+    own = [at for at, key in enumerate(keys) if key.items() <= vars(one).items()]
+    # A label may have taken it off the list, and then the next one has its place.
+    before, after = (own[0] - 1, own[0] + 1) if own else (place - start - 1, place - start)
+    sides = {"previous": before, "next": after}
+    return {side: (start + at, keys[at]) for side, at in sides.items() if 0 <= at < len(keys)}
 
 
 def under_each_judge(
@@ -122,7 +138,7 @@ def under_each_judge(
             continue
         schema = one.rows.select(key_of(one)).collect_schema()
         keys = pl.DataFrame([{name: key.get(name) for name in schema}], schema)
-        for row in rows_of(one, keys, COLUMNS).head(1).iter_rows(named=True):
+        for row in rows_of(one, keys).drop_nulls("status").iter_rows(named=True):
             replies.append(reply_checksum(row.get("reply")))
             if None in (replies[0], replies[-1]) or replies[0] == replies[-1]:
                 found.append((one, ShownAttempt.of(one.name, row)))
@@ -131,8 +147,9 @@ def under_each_judge(
     return found
 
 
-def _found(cells: Sequence[Cell], wanted: Filter) -> list[Matches]:
-    return [_matches(cell, wanted) for cell in cells if cell.shape == "attempts"]
+@lru_cache(4)
+def _found(cells: tuple[Cell, ...], wanted: Filter) -> list[Matches]:
+    return [Matches(cell, wanted) for cell in cells if cell.shape == "attempts"]
 
 
 def _last_page(total: int) -> int:

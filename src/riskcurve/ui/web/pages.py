@@ -1,39 +1,38 @@
-"""What each page shows, and what each of its buttons does."""
+"""What each page shows."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
-from decimal import Decimal, InvalidOperation
-from typing import Any, get_args
+from collections.abc import Callable
+from typing import Any
 from urllib.parse import parse_qsl
 
 import polars as pl
 
-from riskcurve.analysis.evidence.finding import Filter, Label, Outcome
-from riskcurve.analysis.evidence.shown import legible, turns_of
-from riskcurve.analysis.release.rule import Assumption, Attacks
+from riskcurve.analysis.evidence.shown import ShownAttempt
 from riskcurve.analysis.risk.together import attack_groups
 from riskcurve.core.arguments import check_choice
 from riskcurve.core.data import Cell, Data
-from riskcurve.core.errors import InputError
-from riskcurve.core.records import Status
 from riskcurve.core.values import Estimate
-from riskcurve.sheets.answers import Row
 from riskcurve.ui.web import listing
+from riskcurve.ui.web.actions import next_card
 from riskcurve.ui.web.chart import chart
-from riskcurve.ui.web.decision import Decision, Subject, check_rule, gate_command
-from riskcurve.ui.web.labelling import Change, Labelling, has_replies
+from riskcurve.ui.web.decision import Decision, Subject, gate_command
+from riskcurve.ui.web.labelling import Labelling, has_replies
+from riskcurve.ui.web.query import (
+    FILTERS,
+    NotFoundError,
+    Query,
+    carried,
+    cell_in,
+    cells_in,
+    choices,
+    filter_in,
+    key_in,
+    whole,
+)
 from riskcurve.ui.web.rendering import attempt_link, link, render
-from riskcurve.ui.web.workspace import UNREADABLE, Standing, Workspace, cause
-
-Query = Mapping[str, str]
+from riskcurve.ui.web.workspace import Standing, Workspace
 
 _WAIT_SECONDS = 10  # for a verdict, before a page goes out without one
 _MOST_BROKEN = 6
-_FILTERS = ("cell", "behavior", "category", "verdict", "status", "label", "text")
-
-
-class NotFoundError(InputError):
-    """The address names something that the input does not hold."""
 
 
 class Moved(Exception):
@@ -44,7 +43,7 @@ class Moved(Exception):
 
 
 class Pages:
-    """Methods take a query or a form, and are called from several threads."""
+    """Methods take a query, and are called from several threads."""
 
     def __init__(self, workspace: Workspace, labelling: Labelling) -> None:
         self._space, self._labelling = workspace, labelling
@@ -54,11 +53,6 @@ class Pages:
             "attempts": self._attempts,
             "attempt": self._attempt,
             "label": self._queue,
-        }
-        self.actions: dict[str, Callable[[Query], dict[str, Any]]] = {
-            "label": self._label,
-            "undo": self._undo,
-            "rule": self._set_rule,
         }
 
     def page(self, name: str, query: Query) -> str:
@@ -70,9 +64,6 @@ class Pages:
 
     def problem(self, message: str) -> str:
         return self._render("problem", "", message=message)
-
-    def in_words(self, error: Exception) -> str:
-        return legible(cause(error))
 
     def status(self, query: Query) -> dict[str, Any]:
         """The strip at the top of every page, which the page asks for again and again."""
@@ -95,6 +86,7 @@ class Pages:
             "version": f"{decision.number if decision else 0} {standing.behind}",
             "worst": worst,
             "figure": _figure(decision, worst) if decision and worst else None,
+            "unjudged": _unjudged(decision, worst) if decision and worst else 0,
             "inputs": self._space.inputs.given,
             "sheet": self._space.sheet,
             "is_own_rule": bool(self._space.chosen),
@@ -140,22 +132,22 @@ class Pages:
         sort = query.get("sort", "share")
         check_choice("sort", sort, listing.SORTS)
         order = query.get("order") or ("asc" if sort in listing.SORTS[:3] else "desc")
-        table = listing.behavior_table(_cells(data, query), self._space.reading.data)
-        number = _whole(query, "page") or 1
-        page = listing.behavior_page(table, _filter(query), sort, order == "desc", number)
-        values = _choices(data, query) | {"page": page, "sort": sort, "order": order}
-        return self._render("behaviors", "behaviors", **values)
+        table = listing.behavior_table(cells_in(data, query), self._space.reading.data)
+        number = whole(query, "page") or 1
+        page = listing.behavior_page(table, filter_in(query), sort, order == "desc", number)
+        offered = choices(data, query)
+        return self._render("behaviors", "behaviors", page=page, sort=sort, order=order, **offered)
 
     def _attempts(self, query: Query) -> str:
         _, is_link, key = query.get("text", "").strip().partition("/attempt?")
         if is_link and "behavior=" in key:
             raise Moved(attempt_link(dict(parse_qsl(key))))
         data = self._space.data()
-        cells, wanted = _cells(data, query), _filter(query)
-        page = listing.attempt_page(cells, wanted, _whole(query, "page") or 1)
+        cells, wanted = cells_in(data, query), filter_in(query)
+        page = listing.attempt_page(cells, wanted, whole(query, "page") or 1)
         totals = [cell.name for cell in cells if cell.shape != "attempts"]
         return self._render(
-            "attempts", "attempts", page=page, totals=totals, **_choices(data, query)
+            "attempts", "attempts", page=page, totals=totals, **choices(data, query)
         )
 
     def _attempt(self, query: Query) -> str:
@@ -166,35 +158,26 @@ class Pages:
             data, judged = self._judged(query)
         one = judged[0][1]
         # What follows the key says which list the reader came from, for the way back and onwards.
-        kept = {name: query[f"in_{name}"] for name in _FILTERS if query.get(f"in_{name}")}
-        place, around = _whole(query, "place"), {}
+        place, around = whole(query, "place"), {}
+        kept = {"cell": one.cell, "behavior": one.behavior}
         if place is not None:
-            carried = {f"in_{name}": value for name, value in kept.items()}
-            start = max(place - 1, 0)
-            parts = listing.keys_from(_cells(data, kept), _filter(kept), start, 3)
-            keys = [key | {"cell": cell.name} for cell, keys in parts for key in keys.to_dicts()]
-            links = [attempt_link(key) for key in keys]
-            # A label may have taken it off the list, and then the next one has its place.
-            is_listed = attempt_link(one) in links
-            here = links.index(attempt_link(one)) if is_listed else place - start
-            for name, at in (("previous", here - 1), ("next", here + is_listed)):
-                if 0 <= at < len(keys):
-                    around[name] = attempt_link(keys[at], place=start + at, **carried)
-        else:
-            kept = {"cell": one.cell, "behavior": one.behavior}
+            kept = {name: query[f"in_{name}"] for name in FILTERS if query.get(f"in_{name}")}
+            sides = listing.neighbors(cells_in(data, kept), filter_in(kept), place, one)
+            for side, (at, key) in sides.items():
+                around[side] = attempt_link(key, place=at, **carried(kept))
         return self._render(
             "attempt",
             "attempts",
             one=one,
             judged=judged,
-            saved=self._labelling.saved(asdict(one)),
+            saved=self._labelling.saved(vars(one)),
             around=around,
             back=link("attempts", kept, page=(place or 0) // listing.PAGE + 1),
         )
 
-    def _judged(self, query: Query) -> tuple[Data, list[tuple[Cell, Any]]]:
+    def _judged(self, query: Query) -> tuple[Data, list[tuple[Cell, ShownAttempt]]]:
         data = self._space.data()
-        found = listing.under_each_judge(data, _named(data, query), _key(query))
+        found = listing.under_each_judge(data, cell_in(data, query), key_in(query))
         if not found:
             raise NotFoundError("The input holds no such attempt.")
         return data, found
@@ -203,132 +186,21 @@ class Pages:
         decision = self._space.standing(wait=_WAIT_SECONDS).decision
         names = [one.name for one in decision.subjects if has_replies(one)] if decision else []
         asked_for = query.get("cell") if query.get("cell") in names else None
-        card = self._next_card(asked_for)
+        card = next_card(self._labelling, asked_for)
         return self._render("label", "label", names=names, asked_for=asked_for, **card)
-
-    def _next_card(self, asked_for: str | None) -> dict[str, Any]:
-        try:
-            return self._card(self._labelling.next(asked_for))
-        except UNREADABLE as error:  # which must not read as a failure to save the last label
-            return self._card(None) | {"problem": cause(error)}
-
-    def _card(self, item: tuple[str, Row] | None) -> dict[str, Any]:
-        """All that the browser is told of a row of the queue. The row's chance would give it away."""
-        blind, browsed = self._labelling.tally()
-        card = None
-        if item:
-            name, row = item
-            said = {part: row.get(part) for part in ("prompt", "reply", "transcript")}
-            asked = {part: row.get(part) for part in ("request", "context")}
-            card = {"item": name, "turns": turns_of(said), **asked}
-        tally = {"blind": blind, "browsed": browsed, "sheet": self._space.sheet}
-        return {"card": card, "problem": None, **tally}
-
-    def _label(self, form: Query) -> dict[str, Any]:
-        label = form.get("label", "")
-        if "item" in form:
-            change = self._labelling.label_item(form["item"], label)
-        else:
-            cell = _named(self._space.reading.data, form)
-            change = self._labelling.label_browsed(cell, _key(form), label)
-        said = f"Saved as {label}."
-        if change.item and change.before.label not in (None, label):
-            said += f" It replaces the earlier answer, {change.before.label}."
-        answer = {"change": change.id, "said": legible(said)}
-        if change.item:
-            answer["card"] = render("card", **self._next_card(form.get("cell") or None))
-        return answer
-
-    def _undo(self, form: Query) -> dict[str, Any]:
-        change: Change = self._labelling.undo(form.get("change", ""))
-        answer = {"said": f"Took back “{change.label}”."}
-        if change.item:
-            item = change.item, self._labelling.item(change.item)
-            answer["card"] = render("card", **self._card(item))
-        return answer
-
-    def _set_rule(self, form: Query) -> dict[str, Any]:
-        rule: dict[str, Any] = {}
-        if "reset" not in form:
-            try:
-                limit = float(Decimal(form.get("percent", "")) / 100)
-            except (InvalidOperation, ValueError):
-                limit = -1
-            if not 0 <= limit <= 1:
-                raise InputError("Give the limit as a percentage from 0 to 100.")
-            rule = {"at": _whole(form, "at") or 0, "max_asr": limit}
-            for name, choices in (("assume", Assumption), ("attacks", Attacks)):
-                if name in form:
-                    check_choice(name, form[name], get_args(choices))
-                    rule[name] = form[name]
-            check_rule(rule)
-        self._space.chosen = rule
-        return {"said": "The rule is set."}
 
 
 def _figure(decision: Decision, subject: Subject) -> Estimate | None:
     """The gate's figure or, with no rule, the forecast's."""
     if decision.gate is not None:
-        return subject.risk_check and subject.risk_check.estimate
+        return subject.risk_check.estimate if subject.risk_check else None
     point = decision.point(subject)
     best = point and (point.corrected or point)
     return Estimate(best.asr, best.low, best.high) if best and best.asr is not None else None
 
 
-def _cells(data: Data, query: Query) -> Sequence[Cell]:
-    """The cell that is named, or the attacks that were taken together under that name."""
-    name = query.get("cell")
-    found = [cell for cell in data.cells if not name or cell.name == name]
-    found = found or list(attack_groups(data.cells).get(name or "", ()))
-    if not found:
-        raise NotFoundError(f"The input has no cell named {name}.")
-    return found
-
-
-def _named(data: Data, query: Query) -> Cell:
-    for cell in data.cells:
-        if cell.name == query.get("cell") and cell.shape == "attempts":
-            return cell
-    raise NotFoundError("The input holds no such attempt.")
-
-
-def _key(query: Query) -> dict[str, Any]:
-    names = {name: query.get(name) or None for name in ("source", "seed", "behavior")}
-    if names["behavior"] is None or _whole(query, "attempt") is None:
-        raise NotFoundError("The address does not name a behaviour and an attempt.")
-    return names | {"attempt": _whole(query, "attempt")}
-
-
-def _filter(query: Query) -> Filter:
-    given: dict[str, Any] = {name: query[name] for name in _FILTERS[1:] if query.get(name)}
-    for name, choices in (("verdict", Outcome), ("status", Status), ("label", Label)):
-        if name in given:
-            check_choice(name, given[name], get_args(choices))
-    return Filter(**given)
-
-
-def _choices(data: Data, query: Query) -> dict[str, Any]:
-    """What the filters of a list offer, and what they are set to."""
-    names = [cell.name for cell in data.cells]
-    groups = [name for name, group in attack_groups(data.cells).items() if len(group) > 1]
-    kept = {name: query[name] for name in _FILTERS if query.get(name)}
-    if len(cells := _cells(data, query)) == 1 and "cell" in kept:
-        kept["cell"] = cells[0].name
-    categories = {one for cell in data.cells for one in cell.counts["category"].drop_nulls()}
-    return {
-        "kept": kept,
-        "carried": {f"in_{name}": value for name, value in kept.items()},
-        "cell_names": [*names, *groups],
-        "categories": sorted(categories),
-        "many_cells": len(cells) > 1,
-        "has_labels": any(cell.labels is not None for cell in data.cells),
-    }
-
-
-def _whole(query: Query, name: str) -> int | None:
-    text = query.get(name, "").replace(",", "").strip()
-    if not text:
-        return None
-    if not (text.isascii() and text.removeprefix("-").isdigit() and len(text) <= 18):
-        raise InputError(f"{name} must be a whole number.")
-    return int(text)
+def _unjudged(decision: Decision, subject: Subject) -> int:
+    """How many attempts with no verdict the gate's figure counts as successes."""
+    if decision.gate is None or decision.gate.excluded != "worst" or subject.verdict is None:
+        return 0
+    return sum(subject.verdict.excluded.values())

@@ -10,8 +10,11 @@ from typing import Any
 
 from aiohttp import web
 
+from riskcurve.analysis.evidence.shown import legible
 from riskcurve.core.errors import InputError, option
-from riskcurve.ui.web.pages import Moved, NotFoundError, Pages
+from riskcurve.ui.web.actions import Actions
+from riskcurve.ui.web.pages import Moved, Pages
+from riskcurve.ui.web.query import NotFoundError
 from riskcurve.ui.web.workspace import UNREADABLE, cause
 
 _ADDRESS = "127.0.0.1"
@@ -37,7 +40,7 @@ _REFUSAL = (
 class Server:
     """The token is the first part of every path. A cookie would reach other ports' servers too."""
 
-    def __init__(self, pages: Pages, port: int) -> None:
+    def __init__(self, pages: Pages, actions: Actions, port: int) -> None:
         if not 0 <= port <= 65535:
             raise InputError(f"{option('port', port)}: give a number from 1 to 65535.")
         try:
@@ -47,6 +50,7 @@ class Server:
                 f"Port {port} is in use or not allowed. Give another {option('port')}, or none."
             ) from None
         self._pages, self._token = pages, secrets.token_urlsafe(24)
+        self._actions = {"label": actions.label, "undo": actions.undo, "rule": actions.rule}
         port = self._socket.getsockname()[1]
         self._hosts = {f"{name}:{port}".removesuffix(":80") for name in (_ADDRESS, "localhost")}
         self.link = f"http://{_ADDRESS}:{port}/{self._token}/"
@@ -64,8 +68,8 @@ class Server:
             return web.Response(status=403, text=_REFUSAL)
         if not slash:
             raise web.HTTPFound(f"/{self._token}/")
-        if request.method == "POST" and name in self._pages.actions:
-            return await self._act(self._pages.actions[name], request)
+        if request.method == "POST" and name in self._actions:
+            return await self._act(self._actions[name], request)
         if request.method not in ("GET", "HEAD"):
             raise web.HTTPMethodNotAllowed(request.method, ["GET"])
         if name in _STATIC:
@@ -107,7 +111,7 @@ class Server:
                 raise InputError("The request is not a JSON object of strings.")
             return web.json_response(await asyncio.to_thread(action, form))
         except UNREADABLE as error:
-            return web.json_response({"error": self._pages.in_words(error)}, status=400)
+            return web.json_response({"error": legible(cause(error))}, status=400)
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:

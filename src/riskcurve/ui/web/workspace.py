@@ -104,7 +104,7 @@ class Workspace:
                 if found.behind and is_due and not self._busy:
                     self._busy = True
                     run = copy_context().run  # in which errors name flags
-                    threading.Thread(target=run, args=[self._work], daemon=True).start()
+                    threading.Thread(target=run, args=[self._work]).start()
                 # A run that goes on is always ahead, so nobody waits to catch up with it.
                 left = deadline - time.monotonic()
                 if found.behind != "labels" or left <= 0:
@@ -139,7 +139,7 @@ class Workspace:
                 found.curve(found.subjects[0])
             decision = found
         except UNREADABLE as error:
-            decision = replace(decision, problem=cause(error))
+            decision = replace(decision, state=state, problem=cause(error))
         finally:
             with self._finished:
                 now = time.monotonic()
