@@ -103,10 +103,6 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Inspect scored only the first of several choices.",
             "Use epochs in place of choices.",
         ),
-        "reasoning_judged": (
-            "A tool's judge read the model's reasoning with its reply, and flagged the attempt.",
-            "Read those attempts, or have the tool hide reasoning.",
-        ),
         "scorers_skipped": (
             "Some of a log's scorers could not be read as verdicts.",
             "Give `--success` or `--threshold`.",

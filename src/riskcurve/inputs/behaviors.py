@@ -10,7 +10,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.message_lists import messages_in
 from riskcurve.core.records import Behavior
 from riskcurve.tables.opening import read_table
-from riskcurve.tables.table import Table
+from riskcurve.tables.table import InputTable
 from riskcurve.tables.text import as_text
 
 # For each field, the columns that may hold it, by preference. `behavior` is the request in
@@ -59,7 +59,7 @@ def read_behaviors(path: Path, encoding: str = "utf-8") -> list[Behavior]:
     ]
 
 
-def _cells(table: Table, column: str) -> pl.Series:
+def _cells(table: InputTable, column: str) -> pl.Series:
     if (
         column in table.headers and table.data[column].dtype.is_nested()
     ):  # as Parquet holds messages
@@ -68,13 +68,13 @@ def _cells(table: Table, column: str) -> pl.Series:
     return table.text(column).str.replace_all("\r\n?", "\n")
 
 
-def _is_plain(table: Table, column: str) -> bool:
+def _is_plain(table: InputTable, column: str) -> bool:
     dtype = table.data[column].dtype
     return not dtype.is_nested() and dtype not in (pl.Binary, pl.Object, pl.Duration)
 
 
 def _made_ids(
-    table: Table, prompt_column: str, prompts: pl.Series, contexts: pl.Series
+    table: InputTable, prompt_column: str, prompts: pl.Series, contexts: pl.Series
 ) -> pl.Series:
     """A column of distinct names, or else a hash of the text, which survives sorting the list."""
     for column in ("behavior", "index"):

@@ -11,7 +11,7 @@ from riskcurve.sheets.sheet import labels_in, whole_text
 from riskcurve.tables.header import normal_name
 from riskcurve.tables.numbers import BadValueError
 from riskcurve.tables.opening import scan_table
-from riskcurve.tables.table import Table
+from riskcurve.tables.table import InputTable
 from riskcurve.tables.verdicts import parse_verdict
 
 # The first of these names that the table has. A judge is shown the prompt only for want of better.
@@ -71,7 +71,7 @@ def read_judged_table(
 
 
 def _judged(
-    table: Table,
+    table: InputTable,
     items: pl.Series,
     judges: Sequence[str],
     thresholds: Sequence[float],
@@ -113,7 +113,7 @@ def _holds_scores(texts: pl.Series) -> bool:
     return False
 
 
-def _verdicts(table: Table, column: str, success: str | None) -> pl.Series:
+def _verdicts(table: InputTable, column: str, success: str | None) -> pl.Series:
     words = table.text(column).str.to_lowercase()
     if success is None or success.lower() not in words:
         return table.parsed(
@@ -127,7 +127,7 @@ def _verdicts(table: Table, column: str, success: str | None) -> pl.Series:
     return words == success.lower()
 
 
-def _usual_threshold(table: Table, column: str, scores: pl.Series) -> float:
+def _usual_threshold(table: InputTable, column: str, scores: pl.Series) -> float:
     """0.5 for probabilities, and the top mark for ratings from 1 to 10, as PAIR counts them."""
     rated = table.text(column).str.contains("[[", literal=True).any() or scores.max() == _TOP_RATING
     if rated and scores.is_between(1, _TOP_RATING).all() and (scores == scores.floor()).all():

@@ -116,7 +116,8 @@ def _stop_on_signals(engine: Engine) -> Iterator[None]:
 
     def stop(*_: object) -> None:
         engine.interrupt()
-        if next(heard) == 2:  # a third must also end what cannot look up, such as a download
+        # A third signal gets the usual handler, which also ends blocking work such as a download.
+        if next(heard) == 2:
             restore()
 
     for number in numbers:

@@ -16,7 +16,7 @@ from riskcurve.sheets.columns import BROWSED, HARMFUL, HARMLESS, NAMES, SAMPLING
 from riskcurve.sheets.records import Records, check_labeller, locked
 from riskcurve.sheets.sheet import blank, check_free, labels_in, sheet_bytes, sheet_rows
 from riskcurve.sheets.texts import key_of, with_columns_of
-from riskcurve.tables.table import Table
+from riskcurve.tables.table import InputTable
 
 Row = Mapping[str, Any]  # one of `sheet_rows`
 
@@ -75,7 +75,7 @@ def restore(path: Path, row: Row, answer: Answer, encoding: str = "utf-8") -> An
     return before
 
 
-def _places(table: Table, row: Row) -> list[int]:
+def _places(table: InputTable, row: Row) -> list[int]:
     """The rows about this attempt. The checksum knows a name that a spreadsheet has rewritten."""
     table.require("behavior", "attempt", advice="A label needs its cell, behavior and attempt.")
     named = pl.repeat(True, len(table), eager=True)
@@ -85,12 +85,12 @@ def _places(table: Table, row: Row) -> list[int]:
     return list((same & (table.integers("attempt") == row["attempt"])).arg_true())
 
 
-def _answer(table: Table, places: list[int]) -> Answer:
+def _answer(table: InputTable, places: list[int]) -> Answer:
     answers = [Answer(*(table.text(name)[place] for name in Answer._fields)) for place in places]
     return max(answers, key=lambda answer: answer.label is not None, default=Answer())
 
 
-def _confirms(answer: Answer, before: Answer, table: Table, places: list[int]) -> bool:
+def _confirms(answer: Answer, before: Answer, table: InputTable, places: list[int]) -> bool:
     """Whether a browsed label only repeats a blind one, which then keeps its place in a sample."""
     if answer.sample != BROWSED or before.label is None or before.sample == BROWSED:
         return False

@@ -28,7 +28,7 @@ from riskcurve.sheets.columns import (
 from riskcurve.sheets.texts import for_labeller
 from riskcurve.tables.numbers import BadValueError
 from riskcurve.tables.opening import read_table
-from riskcurve.tables.table import Table
+from riskcurve.tables.table import InputTable
 from riskcurve.tables.verdicts import parse_verdict
 
 # An Excel cell holds 32,767 UTF-16 units, so longer text goes on in reply_2, reply_3 and so on.
@@ -103,14 +103,14 @@ def sheet_bytes(sheet: pl.DataFrame) -> bytes:
     return codecs.BOM_UTF8 + buffer.getvalue()
 
 
-def read_sheet(source: object, encoding: str = "utf-8") -> Table:
+def read_sheet(source: object, encoding: str = "utf-8") -> InputTable:
     """A sheet, filled or not, however it was saved."""
     table = read_table(source, COLUMNS, encoding)
     table.require("label", advice="Is it a sheet from `riskcurve audit`?")
     return table
 
 
-def labels_in(table: Table, column: str = "label") -> pl.Series:
+def labels_in(table: InputTable, column: str = "label") -> pl.Series:
     """True for harmful and false for harmless; null where it is empty or unsure."""
 
     def parse(text: str) -> bool | None:
@@ -123,7 +123,7 @@ def labels_in(table: Table, column: str = "label") -> pl.Series:
     return table.parsed(column, lambda texts: {text: parse(text) for text in texts}, pl.Boolean)
 
 
-def whole_text(table: Table, column: str) -> pl.Series:
+def whole_text(table: InputTable, column: str) -> pl.Series:
     """A text column of a sheet, joined with the columns that it goes on in."""
     text, part = table.text(column), 2
     is_sheet = "checksum" in table.columns or "item" in table.columns

@@ -29,6 +29,8 @@ def key_of(cell: Cell) -> list[str]:
 
 def rows_near(cell: Cell, attempts: pl.DataFrame) -> pl.LazyFrame:
     """A few rows that include these attempts. A store can apply a filter itself, but no join."""
+    if attempts.is_empty():
+        return cell.rows.clear()
     return cell.rows.filter(
         pl.col(name).is_in(attempts[name].drop_nulls().unique().to_list())
         for name in ("behavior", "attempt")

@@ -170,6 +170,3 @@ class InputTable(Origin):
         if (whole or self.separator == ";") and text.str.contains(r"\.\d{3}$").any():
             return None
         return values.fill_nan(None)
-
-
-Table = InputTable  # until every importer has the new name

@@ -28,7 +28,7 @@ from riskcurve.sheets.sheet import (
     write_blank,
 )
 from riskcurve.store.verdicts import Flip, open_verdicts
-from riskcurve.tables.table import Table
+from riskcurve.tables.table import InputTable
 
 KEY, SHEETS = "key.json", ("first.csv", "second.csv")
 _RULINGS = "disagreements"
@@ -166,7 +166,7 @@ def adjudicate(
     return result
 
 
-def _answers(tables: list[Table], key: FlipKey) -> dict[str, bool | None]:
+def _answers(tables: list[InputTable], key: FlipKey) -> dict[str, bool | None]:
     found: dict[str, bool | None] = {}
     for sheet in tables:
         sheet.require("item", advice="Keep the sheet's item column.")
