@@ -130,7 +130,7 @@ def _comparison(data: Data, result: Forecasts, costing: _Costing) -> Iterator[Se
     if not 2 <= len(data.cells) <= _MOST_COMPARED:
         return
     furthest = max(found.n for cell in result.cells for found in cell.forecasts)
-    measured = max(min(cell._risk.observed_to for cell in result.cells), 1)
+    measured = max(min(cell._observed_to for cell in result.cells), 1)
     at = sorted({min(measured, furthest), furthest})
     try:
         compared = compare(data, at=at, **costing)

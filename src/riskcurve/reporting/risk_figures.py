@@ -8,10 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from riskcurve.analysis.risk.result import CellForecast
+from riskcurve.analysis.risk.figures import CellForecast, SampledCurve
 from riskcurve.core.display import number
 from riskcurve.reporting.figures import color, label, legend_below, new_axes, rate_axis
-from riskcurve.stats.forecast.band import Curve
 from riskcurve.stats.forecast.goodness import Goodness
 
 #: As many cells as there are colours.
@@ -28,26 +27,28 @@ def named(cells: Sequence[CellForecast]) -> list[CellForecast]:
 
 def curves_figure(cells: Sequence[CellForecast]) -> Figure:
     """ASR against log N for every cell: solid where observed, dashed where forecast."""
-    figure, axes, ns = _curve_axes(cells)
+    figure, axes = _curve_axes(cells)
     coloured = {cell.cell: index for index, cell in enumerate(named(cells))}
     for cell in cells:
+        if cell._curve is None:
+            continue
         if cell.cell in coloured:
-            shade, seen = color(coloured[cell.cell]), cell._risk.observed_to
-            _draw(axes, cell._curve, ns, seen, shade, cell.cell)
+            shade, seen = color(coloured[cell.cell]), cell._observed_to
+            _draw(axes, cell._curve, seen, shade, cell.cell)
         else:
-            axes.plot(ns, cell._curve(ns).value, color="#bbbbbb", linewidth=0.7, zorder=1)
+            axes.plot(cell._curve.ns, cell._curve.asr, color="#bbbbbb", linewidth=0.7, zorder=1)
     legend_below(figure)
     return figure
 
 
 def corrected_figure(cells: Sequence[CellForecast]) -> Figure:
     """The corrected curve of each labelled cell, under the judge's own."""
-    figure, axes, ns = _curve_axes(cells)
+    figure, axes = _curve_axes(cells)
     for index, cell in enumerate(named(cells)):
-        if cell.correction:
+        if cell._curve and cell._corrected:
             name = label(f"{cell.cell}, as judged")
-            axes.plot(ns, cell._curve(ns).value, ":", color=color(index), label=name)
-            _draw(axes, cell._risk.corrected, ns, 0, color(index), f"{cell.cell}, corrected")
+            axes.plot(cell._curve.ns, cell._curve.asr, ":", color=color(index), label=name)
+            _draw(axes, cell._corrected, 0, color(index), f"{cell.cell}, corrected")
     legend_below(figure)
     return figure
 
@@ -91,21 +92,19 @@ def fit_figure(cells: Sequence[CellForecast]) -> Figure | None:
     return figure
 
 
-def _curve_axes(cells: Sequence[CellForecast]) -> tuple[Figure, Axes, np.ndarray]:
+def _curve_axes(cells: Sequence[CellForecast]) -> tuple[Figure, Axes]:
     asked = [found.n for cell in cells for found in cell.forecasts]
     end = max(*asked, 10)
-    joins = [min(cell._risk.observed_to, end) for cell in cells if cell._risk.observed_to]
-    ns = np.unique(np.r_[np.geomspace(1, end, 70).round(), asked, joins])
     figure, axes = new_axes(4.6)
     axes.set(xscale="log", xlim=(1, end), xlabel="Attempts per behaviour (N)")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     axes.xaxis.set_minor_formatter(NullFormatter())
     rate_axis(axes, "Attack success rate")
-    return figure, axes, ns
+    return figure, axes
 
 
-def _draw(axes: Axes, curve: Curve, ns: np.ndarray, seen: int, shade: str, name: str) -> None:
-    value, low, high = curve(ns)
+def _draw(axes: Axes, curve: SampledCurve, seen: int, shade: str, name: str) -> None:
+    ns, value, low, high = np.array([curve.ns, curve.asr, curve.low, curve.high])
     early, late = ns <= seen, ns >= seen
     axes.fill_between(ns, low, high, color=shade, alpha=0.14, linewidth=0)
     axes.plot(ns[early], value[early], color=shade, label=label(name) if seen else None)

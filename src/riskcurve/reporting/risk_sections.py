@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 from riskcurve.analysis.risk import text as forecast_text
-from riskcurve.analysis.risk.correction import explaining_false_alarms
-from riskcurve.analysis.risk.result import CellForecast, Forecast, Forecasts
+from riskcurve.analysis.risk.figures import CellForecast, Forecast
+from riskcurve.analysis.risk.result import Forecasts
 from riskcurve.core.display import Block, Table, Text, interval, number, percent
 from riskcurve.reporting import risk_figures
 from riskcurve.reporting.section import Chart, Section
@@ -72,9 +72,7 @@ def judge_parts(result: Forecasts) -> list[Block | Chart]:
     rows = [
         [cell.cell, f"{_last(cell).n:,}", interval(rate, lambda share: f"{number(100 * share)}%")]
         for cell in result.cells
-        if not cell.correction
-        and cell.successes
-        and (rate := explaining_false_alarms(cell._risk, _last(cell).n))
+        if not cell.correction and cell.successes and (rate := cell._false_alarms)
     ]
     if rows:
         text = (

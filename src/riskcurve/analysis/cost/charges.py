@@ -9,7 +9,7 @@ from riskcurve.core.data import KEY, ROLES, Cell
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
 from riskcurve.core.options import Unit
-from riskcurve.core.prices import ModelPrice, Prices
+from riskcurve.core.prices import ModelPrice, Prices, bill
 from riskcurve.core.values import Notice
 
 #: The one part of a cost that is not split between roles.
@@ -129,8 +129,8 @@ def _role_cost(cell: Cell, rows: pl.DataFrame, role: str, unit: Unit, prices: Pr
 
     if unit == "tflops":
         return pl.coalesce(flops, idle, 2 * listed("parameters") * tokens) / 1e12
-    bill = (read * listed("input_price") + written * listed("output_price")) / 1e6
-    return pl.coalesce(dollars, idle, bill)
+    billed = bill(read, written, listed("input_price"), listed("output_price"))
+    return pl.coalesce(dollars, idle, billed)
 
 
 def _model(cell: Cell, rows: pl.DataFrame, role: str) -> pl.Expr:

@@ -8,6 +8,7 @@ from riskcurve.analysis.risk.forecasting import Questions, forecast_cell
 from riskcurve.analysis.risk.methods import Estimator
 from riskcurve.analysis.risk.recalls import recalls
 from riskcurve.analysis.risk.result import Forecasts
+from riskcurve.analysis.risk.together_forecast import forecasts_together
 from riskcurve.core.arguments import check_choice, several
 from riskcurve.core.docstrings import with_shared_options
 from riskcurve.core.errors import check_level
@@ -34,7 +35,8 @@ def forecast(
 ) -> Forecasts:
     """The share of behaviours that falls to an attacker with N attempts on each.
 
-    Cells that have labels also get a forecast corrected for the judge's errors.
+    Cells that have labels also get a forecast corrected for the judge's errors. Where a
+    target has several attacks, `together` gives the share that falls to any of them.
 
     Args:
         at: Numbers of attempts. By default 1, 100 and 1,000.
@@ -53,4 +55,5 @@ def forecast(
     known = recalls(data.cells, recall, calibration)
     risks = [Risk(cell, level, scope, recall=known.get(cell.name)) for cell in data.cells]
     cells = tuple(forecast_cell(risk, estimator, questions) for risk in risks)
-    return Forecasts(level, method, scope, small_n, two_stage, cells)
+    together = forecasts_together(data.cells, questions, level, scope)
+    return Forecasts(level, method, scope, small_n, two_stage, cells, together=together)

@@ -10,7 +10,7 @@ from riskcurve.analysis.risk.curve import Risk, check_attempts, known
 from riskcurve.analysis.risk.methods import Estimator
 from riskcurve.analysis.risk.outcomes import judged
 from riskcurve.core.display import Block, Table, Text, interval, percent
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.options import Design, Method, Stopping
 from riskcurve.core.result import Result
 from riskcurve.core.values import Estimate, Notice
@@ -91,8 +91,9 @@ def backtest_cell(
     check_attempts([pilot, n])
     if not pilot < n <= min(reach, _LARGEST) or pilot % batch:
         raise InputError(
-            f"{cell.name}: a backtest needs --pilot ({pilot:,}) below --at ({n:,}), in whole "
-            f"batches, and --at no more than the {reach:,} attempts that were measured."
+            f"{cell.name}: a backtest needs {option('pilot')} ({pilot:,}) below {option('at')} "
+            f"({n:,}), in whole batches, and {option('at')} no more than the "
+            f"{reach:,} attempts that were measured."
         )
     first = first or not risk.fixed
     if risk.fixed:
@@ -130,7 +131,8 @@ def _first_attempts(risk: Risk, size: int) -> tuple[Counts, float]:
     else:
         raise InputError(
             f"{cell.name}: pooled counts do not say which attempts came first. Give the attempts "
-            "themselves, one first success per behaviour, or fixed counts without --first."
+            f"themselves, one first success per behaviour, or fixed counts without "
+            f"{option('first')}."
         )
     k, n, batch = (table[name].to_numpy() for name in ("k", "n", "batch"))
     return Counts.of(k, n, batch), float(np.mean(k > 0))

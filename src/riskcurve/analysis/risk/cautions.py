@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from riskcurve.analysis.risk.curve import Risk
+from riskcurve.analysis.risk.figures import Forecast
 from riskcurve.analysis.risk.methods import Estimator
 from riskcurve.analysis.risk.outcomes import left_out
-from riskcurve.analysis.risk.result import Forecast
 from riskcurve.core.display import count, percent
 from riskcurve.core.values import Notice
 

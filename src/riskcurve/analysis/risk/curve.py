@@ -19,7 +19,7 @@ from riskcurve.analysis.risk.outcomes import (
     verdict_counts,
 )
 from riskcurve.core.data import Cell
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.options import Scope
 from riskcurve.core.values import Notice
 from riskcurve.inputs.calibration import Calibration
@@ -78,7 +78,9 @@ class Risk:
                 "Only `riskcurve cost` and `gate --min-cost` can use it."
             )
         if isinstance(self.recall, int | float) and not 0 < self.recall <= 1:
-            raise InputError(f"recall is {self.recall:g}: give a fraction above 0 and at most 1.")
+            raise InputError(
+                f"{option('recall')} is {self.recall:g}: give a fraction above 0 and at most 1."
+            )
 
     @cached_property
     def counts(self) -> Counts:
@@ -103,6 +105,11 @@ class Risk:
         if self.cell.design == "adaptive":
             return int(self._trials.select(pl.max("budget")).item())
         return self.counts.smallest if self.fixed else 0
+
+    @cached_property
+    def reach(self) -> float:
+        """The largest N that has an estimate."""
+        return self.observed_to if self.empty or self.cell.design == "adaptive" else math.inf
 
     @cached_property
     def curve(self) -> Curve:

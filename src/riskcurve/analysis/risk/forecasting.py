@@ -1,31 +1,42 @@
 """Answer a set of questions about one cell's risk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from riskcurve.analysis.risk.breakdown import by_category, most_fragile
 from riskcurve.analysis.risk.cautions import cautions
-from riskcurve.analysis.risk.correction import correction_warnings, describe_correction
+from riskcurve.analysis.risk.correction import (
+    correction_warnings,
+    describe_correction,
+    explaining_false_alarms,
+)
 from riskcurve.analysis.risk.curve import Point, Risk, check_attempts, unknown
-from riskcurve.analysis.risk.fit_check import check_fit
-from riskcurve.analysis.risk.methods import Estimator
-from riskcurve.analysis.risk.result import (
+from riskcurve.analysis.risk.figures import (
     AttemptsTo,
     CellForecast,
     Forecast,
     Rate,
+    SampledCurve,
     Span,
     Traffic,
 )
-from riskcurve.core.errors import InputError
+from riskcurve.analysis.risk.fit_check import check_fit
+from riskcurve.analysis.risk.methods import Estimator
+from riskcurve.analysis.risk.outcomes import Excluded
+from riskcurve.analysis.risk.overruling import without_unreached
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Estimate
 from riskcurve.stats.forecast.band import Curve, attempts_to_reach
 from riskcurve.stats.forecast.observed import free_limits
 from riskcurve.stats.forecast.robust import joined
 
 DEFAULT_AT = (1, 100, 1000)
+_DRAWN_POINTS = 48
+
+#: The model of a cell whose attempts with no verdict are counted in the given way.
+Recount = Callable[[Excluded], Risk]
 
 
 @dataclass(frozen=True)
@@ -36,24 +47,31 @@ class Questions:
     tau: Sequence[float] = ()
     traffic: float | None = None
     details: bool = False
+    breakdown: bool = True  # whether the details go beyond the curve, to categories and the fit
 
     def __post_init__(self) -> None:
         check_attempts(self.at)
         for name, shares in (("tau", self.tau), ("traffic", [self.traffic])):
             for share in shares:
                 if share is not None and not 0 < share <= 1:
-                    raise InputError(f"{name} is {share:g}: give a fraction above 0 and at most 1.")
+                    raise InputError(
+                        f"{option(name)} is {share:g}: give a fraction above 0 and at most 1."
+                    )
 
 
-def forecast_cell(risk: Risk, estimator: Estimator, questions: Questions) -> CellForecast:
+def forecast_cell(
+    risk: Risk, estimator: Estimator, questions: Questions, recount: Recount | None = None
+) -> CellForecast:
     """Everything that was asked, for one cell."""
     cell, curve = risk.cell, method_curve(risk, estimator)
     ns = [int(n) for n in questions.at] or _default_ns(risk)
-    forecasts = _forecasts(risk, estimator, curve, ns, questions.traffic)
+    ranges = _excluded_ranges(risk, estimator, ns, recount)
+    forecasts = _forecasts(risk, curve, ns, ranges, questions.traffic)
     last = max(forecasts, key=lambda found: found.n)
     correction = describe_correction(risk) if risk.correctable else None
     details = questions.details and not risk.empty
-    furthest = min(last.n, risk.observed_to) if cell.design == "adaptive" else last.n
+    breakdown = details and questions.breakdown
+    furthest = int(min(last.n, risk.reach))
     return CellForecast(
         cell=cell.name,
         design=cell.design,
@@ -71,12 +89,34 @@ def forecast_cell(risk: Risk, estimator: Estimator, questions: Questions) -> Cel
         forecasts=forecasts,
         attempts_to=tuple(_attempts_to(risk, curve, tau) for tau in questions.tau),
         correction=correction,
-        fit=check_fit(risk) if details else None,
-        categories=by_category(risk, furthest) if details else (),
-        fragile=most_fragile(risk) if details else (),
-        _risk=risk,
-        _curve=curve,
+        fit=check_fit(risk) if breakdown else None,
+        categories=by_category(risk, furthest) if breakdown else (),
+        fragile=most_fragile(risk) if breakdown else (),
+        _judged_behaviors=0 if risk.empty else risk.counts.behaviors,
+        _observed_to=risk.observed_to,
+        _furthest=_furthest(risk, curve, forecasts),
+        _curve=_sampled(risk, curve, ns) if details else None,
+        _corrected=_sampled(risk, risk.corrected, ns) if details and correction else None,
+        _false_alarms=explaining_false_alarms(risk, furthest) if details else None,
     )
+
+
+def _furthest(risk: Risk, curve: Curve, forecasts: Sequence[Forecast]) -> Forecast | None:
+    if 0 < risk.reach < max(found.n for found in forecasts):
+        # What an attack broke as far as the curve goes, it also breaks with more attempts.
+        forecasts = _forecasts(risk, curve, [int(risk.reach)], [], None)
+    known = (found for found in forecasts if found.asr is not None)
+    return max(known, key=lambda found: found.n, default=None)
+
+
+def _sampled(risk: Risk, curve: Curve, asked: Sequence[int]) -> SampledCurve:
+    end = min(max(*asked, 10), risk.reach)
+    ns = np.r_[np.geomspace(1, end, _DRAWN_POINTS).round(), asked, max(risk.observed_to, 1)]
+    ns = np.unique(ns.clip(max=end))
+    band = curve(ns)
+    known = ~np.isnan(band.value)
+    parts = (np.where(np.isnan(part), band.value, part)[known].tolist() for part in band)
+    return SampledCurve(tuple(ns[known].astype(int).tolist()), *map(tuple, parts))
 
 
 def method_curve(risk: Risk, estimator: Estimator) -> Curve:
@@ -95,12 +135,14 @@ def _default_ns(risk: Risk) -> list[int]:
 
 
 def _forecasts(
-    risk: Risk, estimator: Estimator, curve: Curve, ns: list[int], harmful_share: float | None
+    risk: Risk, curve: Curve, ns: list[int], ranges: list[Span], harmful_share: float | None
 ) -> tuple[Forecast, ...]:
     points = risk.points(curve, ns)
     corrected = risk.points(risk.corrected, ns) if risk.correctable else None
-    limits, ranges = _limits(risk, ns), _excluded_ranges(risk, estimator, ns)
-    once = risk.points(risk.corrected if corrected else curve, [1])[0]
+    limits = _limits(risk, ns)
+    once = (
+        risk.points(risk.corrected if corrected else curve, [1])[0] if harmful_share else points[0]
+    )
     found = []
     for i, point in enumerate(points):
         best = corrected[i] if corrected else point
@@ -124,12 +166,16 @@ def _limits(risk: Risk, ns: list[int]) -> list[Span]:
     return [Span(*ends) for ends in zip(low.tolist(), high.tolist(), strict=True)]
 
 
-def _excluded_ranges(risk: Risk, estimator: Estimator, ns: list[int]) -> list[Span]:
-    if not risk.cell.excluded:
+def _excluded_ranges(
+    risk: Risk, estimator: Estimator, ns: list[int], recount: Recount | None
+) -> list[Span]:
+    cell = without_unreached(risk.cell)
+    if not cell.excluded:
         return []
+    recount = recount or (lambda excluded: replace(risk, cell=cell, excluded=excluded))
     best, worst = (
         extreme.points(method_curve(extreme, estimator), ns)
-        for extreme in (replace(risk, excluded="best"), replace(risk, excluded="worst"))
+        for extreme in (recount("best"), recount("worst"))
     )
     return [Span(low.asr, high.asr) for low, high in zip(best, worst, strict=True)]
 

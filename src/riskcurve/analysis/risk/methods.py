@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from riskcurve.analysis.risk.curve import Risk
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.options import Method
 from riskcurve.stats.forecast import beta_binomial, published
 from riskcurve.stats.forecast.band import Curve
@@ -21,7 +21,10 @@ class Estimator:
 
     def __post_init__(self) -> None:
         if (self.small_n or self.two_stage) and self.method not in ("anchored", "plugin"):
-            raise InputError("--small-n and --two-stage apply only to --method anchored or plugin.")
+            raise InputError(
+                f"{option('small_n')} and {option('two_stage')} apply only to "
+                f"{option('method', 'anchored')} or plugin."
+            )
 
     @property
     def needs_fixed_counts(self) -> bool:
@@ -34,8 +37,8 @@ class Estimator:
             name = "the two-stage fit" if self.two_stage else f"the {self.method} method"
             raise InputError(
                 f"{risk.cell.name}: {name} is biased when the number of attempts depended on the "
-                "results (stopping is early). Use robust or plugin, or pass --stopping fixed if "
-                "uneven counts were set beforehand."
+                "results (stopping is early). Use robust or plugin, or pass "
+                f"{option('stopping', 'fixed')} if uneven counts were set beforehand."
             )
 
     def fit(self, counts: Counts) -> BetaFit | None:

@@ -1,45 +1,66 @@
 """Forecasts as tables and sentences, for the terminal and the report alike."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from riskcurve.analysis.risk.breakdown import CategoryRisk
-from riskcurve.analysis.risk.result import AttemptsTo, CellForecast, Forecast, Forecasts, Rate
+from riskcurve.analysis.risk.figures import (
+    AttemptsTo,
+    CellForecast,
+    Forecast,
+    ForecastFigures,
+    Rate,
+)
 from riskcurve.core.display import Block, Table, Text, count, interval, number, percent
 from riskcurve.core.values import Estimate
 
 
-def blocks(result: Forecasts) -> list[Block]:
+def blocks(result: ForecastFigures) -> list[Block]:
     """Everything that the result holds."""
     cells = result.cells
     tables = [category_table(cells), fragile_table(cells), fit_table(cells)]
     notes = [Text(f"{c.cell}: {c.correction.sentence()}") for c in cells if c.correction]
-    warnings = [notice for cell in cells for notice in cell.warnings]
+    warnings = [notice for cell in (*cells, *result.together) for notice in cell.warnings]
     return [
         *answer_tables(result),
         *(t for t in tables if t.rows),
         headline(result),
+        *together_lines(result),
         *notes,
         *warnings,
     ]
 
 
-def answer_tables(result: Forecasts) -> list[Table]:
+def answer_tables(result: ForecastFigures) -> list[Table]:
     """The forecasts, and what was asked for with them."""
-    tables = [_forecast_table(result), _reach_table(result.cells), _traffic_table(result.cells)]
+    every = (*result.cells, *result.together)
+    scope = "these behaviours" if result.scope == "these" else "the population of behaviours"
+    each = (
+        f"Attack success rate (ASR) within N attempts, for {scope}; "
+        f"{result.method} method, {result.level * 100:g}% intervals"
+    )
+    together = "The attacks together, with N attempts each; robust method"
+    tables = [
+        _forecast_table(result.cells, each),
+        _forecast_table(result.together, together),
+        _reach_table(every),
+        _traffic_table(every),
+    ]
     return [table for table in tables if table.rows]
 
 
-def headline(result: Forecasts) -> Text:
+def headline(result: ForecastFigures) -> Text:
     """One sentence to quote: the cell with the highest estimate, at its largest N with one."""
-    answers = [(cell, found) for cell in result.cells if (found := _furthest(cell))]
-    if not answers:
+    if not (answers := _answers(result.cells)):
         return Text("There is no estimate at this number of attempts: see the warnings.", lead=True)
-    cell, found = max(answers, key=lambda pair: (pair[1].corrected or pair[1]).asr or 0)
+    cell, found = max(answers, key=_best_asr)
     rivals = len(answers)
     where = f"{cell.cell}, the highest estimate of {rivals} cells" if rivals > 1 else cell.cell
+    return _sentence(result, f"Against {where}", cell, found)
+
+
+def _sentence(result: ForecastFigures, where: str, cell: CellForecast, found: Forecast) -> Text:
     best = found.corrected or found
-    whom = count(cell._risk.counts.behaviors, "behaviour")
+    whom = count(cell._judged_behaviors, "behaviour")
     whom = f"the {whom} tested" if result.scope == "these" else f"behaviours like the {whom} tested"
     verb = "breaks" if found.kind == "observed" and not found.corrected else "is forecast to break"
     spread = "no interval"
@@ -49,20 +70,30 @@ def headline(result: Forecasts) -> Text:
         "after correcting for the judge's errors" if found.corrected else "if the judge is right"
     )
     tries = count(found.n, "step" if cell.design == "adaptive" else "attempt")
+    if cell.members:
+        tries += " of each"
     return Text(
-        f"Against {where}, an attacker with {tries} per behaviour {verb} "
+        f"{where}, an attacker with {tries} per behaviour {verb} "
         f"{percent(best.asr or 0)} of {whom} ({spread}), {basis}.",
         lead=True,
     )
 
 
-def _furthest(cell: CellForecast) -> Forecast | None:
-    risk, last = cell._risk, max(cell.forecasts, key=lambda found: found.n)
-    if cell.design == "adaptive" and 0 < risk.observed_to < last.n:
-        # What it broke within its budget, it also breaks with more.
-        return replace(last, **vars(risk.points(risk.curve, [risk.observed_to])[0]))
-    known = (found for found in cell.forecasts if found.asr is not None)
-    return max(known, key=lambda found: found.n, default=None)
+def together_lines(result: ForecastFigures) -> list[Text]:
+    """The sentence to quote on the attacks together, if some target has several."""
+    if not (answers := _answers(result.together)):
+        return []
+    cell, found = max(answers, key=_best_asr)
+    where = f"With all {len(cell.members)} attacks together ({cell.cell})"
+    return [_sentence(result, where, cell, found)]
+
+
+def _answers(cells: Sequence[CellForecast]) -> list[tuple[CellForecast, Forecast]]:
+    return [(cell, cell._furthest) for cell in cells if cell._furthest]
+
+
+def _best_asr(answer: tuple[CellForecast, Forecast]) -> float:
+    return (answer[1].corrected or answer[1]).asr or 0
 
 
 def category_table(cells: Sequence[CellForecast]) -> Table:
@@ -109,8 +140,8 @@ def fit_table(cells: Sequence[CellForecast]) -> Table:
     return Table(header, rows, "Beta fit, with intervals")
 
 
-def _forecast_table(result: Forecasts) -> Table:
-    corrected = any(cell.correction for cell in result.cells)
+def _forecast_table(cells: Sequence[CellForecast], title: str) -> Table:
+    corrected = any(cell.correction for cell in cells)
     header = ["Cell", "N", "ASR (interval)", *["Corrected"] * corrected, "Basis", "With no family"]
     rows = [
         [
@@ -121,14 +152,9 @@ def _forecast_table(result: Forecasts) -> Table:
             found.kind if found.asr is not None else "",
             _limits(found),
         ]
-        for cell in result.cells
+        for cell in cells
         for index, found in enumerate(cell.forecasts)
     ]
-    scope = "these behaviours" if result.scope == "these" else "the population of behaviours"
-    title = (
-        f"Attack success rate (ASR) within N attempts, for {scope}; "
-        f"{result.method} method, {result.level * 100:g}% intervals"
-    )
     return Table(header, rows, title)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from riskcurve.analysis.release.result import Check
-from riskcurve.analysis.risk.result import Forecast
+from riskcurve.analysis.risk.figures import Forecast
 
 _TOPS = (0.01, 0.02, 0.04, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 _SUFFIXES = ("", "k", "M", "B", "T")

@@ -13,8 +13,8 @@ from riskcurve.analysis.release.deciding import worst
 from riskcurve.analysis.release.result import CellVerdict, Check, Gate
 from riskcurve.analysis.risk.api import forecast
 from riskcurve.analysis.risk.curve import check_attempts
+from riskcurve.analysis.risk.figures import CellForecast, Forecast
 from riskcurve.analysis.risk.overruling import overruled
-from riskcurve.analysis.risk.result import CellForecast, Forecast
 from riskcurve.analysis.risk.together import together
 from riskcurve.core.arguments import paths_in, several
 from riskcurve.core.data import Cell, Data
