@@ -172,7 +172,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Comparing and deciding": {
         "behaviors_differ": (
-            "Two cells are compared only on the behaviours that they share.",
+            "Cells that are compared, or taken together, do not have the same behaviours.",
             "Run both on one list.",
         ),
         "baseline_unmatched": (
@@ -204,8 +204,8 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Go by the interval, or have a stronger judge fill a larger sheet.",
         ),
         "not_corrected": (
-            "A recall was given without labels, so nothing is corrected.",
-            "Add `--labels`.",
+            "A recall was given without labels, or the figure is for several attacks together.",
+            "Add `--labels`, or read each attack's own corrected figure.",
         ),
         "not_calibrated": ("The calibration lacks this cell's judge.", "Calibrate that judge."),
         "borrowed_calibration": (

@@ -223,4 +223,5 @@ def test_the_sentence_names_an_adaptive_attack_that_broke_more_in_fewer_steps():
 def test_labels_on_attempts_with_no_verdict_are_not_dropped_in_silence():
     table = trials(["u0"] * 5, design="independent", label=[True, None] * 5)
     (cell,) = riskcurve.forecast(table, 2).cells
-    assert any("5 harmful" in notice.message for notice in cell.warnings)
+    assert (cell.successes, cell.forecasts[0].asr) == (5, 1)
+    assert "counted_by_label" in {notice.code for notice in cell.warnings}
