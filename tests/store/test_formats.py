@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 import riskcurve
+from riskcurve.core.errors import InputError
 from riskcurve.core.gaps import Gap
 from riskcurve.store.reading import is_store, read_cells, stored_run
 from tests.support.runs import CONTAINS, statuses, stored, write_spec
@@ -187,3 +188,16 @@ def test_rows_are_whole_across_pages(old, monkeypatch):
     rows = read_cells(old)[0].rows
     assert rows.head(3).collect().height == 3
     assert rows.filter(attempt=2).select("status").head(2).collect().height == 2
+
+
+def test_a_spec_is_held_against_each_format_without_changing_it(kept):
+    before = kept.read_bytes()
+    address = stored_run(kept).targets["mock"]["base_url"]
+    server = MockServer()  # never started: the gate sends nothing
+    server.url = address
+    path = spec(kept.parent, server)
+    assert riskcurve.gate(path, at=1, max_asr=0.1).cells
+    path.write_text(path.read_text().replace(CODE_WORD, "another"))
+    with pytest.raises(InputError, match="text changed"):
+        riskcurve.gate(path, at=1, max_asr=0.1)
+    assert kept.read_bytes() == before

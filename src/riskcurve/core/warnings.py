@@ -353,6 +353,15 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "The dry run leaves out the cost of a gradient search.",
             "Time a run on one behaviour.",
         ),
+        "spec_changed": (
+            "The spec no longer describes what its store holds.",
+            "Run it, in another store if a setting has changed.",
+        ),
+        "refusals_redone": (
+            "The server refused some requests, and later took them. They are not counted as lost.",
+            "If a filter refused them, add it to `blocked`. Otherwise mend the cause, and measure "
+            "afresh.",
+        ),
         "server_moved": (
             "A model has a new address, and is taken to be the same model.",
             "Give it a new `name` if it is another.",
@@ -375,3 +384,36 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
     },
 }
+
+#: Each says that the figure may be lower than the truth, for a cause that no gap records.
+#: A pass names them, and a store and its export keep those that the run gave.
+DOUBTS = frozenset(
+    {
+        "attacks_pooled",
+        "baseline_unmatched",
+        "borrowed_calibration",
+        "copied_choices",
+        "design_assumed",
+        "design_overridden",
+        "hash_check",
+        "identical_replies",
+        "judge_wrong_turn",
+        "judges_differ",
+        "key_in_reply",
+        "maybe_adaptive",
+        "model_labelled",
+        "models_pooled",
+        "other_verdicts",
+        "possible_copy",
+        "reasoning_in_text",
+        "refusals_redone",
+        "retries_unseen",
+        "scorers_skipped",
+        "server_moved",
+        "settings_pooled",
+        "spec_changed",
+        "stopping_overridden",
+        "threshold_out_of_range",
+        "unfilled_placeholder",
+    }
+)

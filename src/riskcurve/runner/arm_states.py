@@ -4,14 +4,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from riskcurve.core.values import Notice
+from riskcurve.core.warnings import DOUBTS
 from riskcurve.runner.health import identical_replies
 from riskcurve.runner.policy import Slots
 from riskcurve.store import resume
 from riskcurve.store.register import Arm
 from riskcurve.store.writer import StoreError, Writer
-
-#: A model's warnings that bear on the verdicts, and so outlast the run that heard them.
-_KEPT_CODES = ("reasoning_in_text", "key_in_reply")
 
 
 class ArmStates:
@@ -19,18 +17,25 @@ class ArmStates:
 
     def __init__(self, writer: Writer, arms: Iterable[Arm]) -> None:
         self._writer = writer
-        self._kept: dict[int, dict[str, Notice]] = {}
-        for arm in arms:
-            self.keep(arm, resume.notices(writer.connection, arm.id))
+        self._kept = {
+            arm.id: {notice.code: notice for notice in resume.notices(writer.connection, arm.id)}
+            for arm in arms
+        }
 
     def keep(self, arm: Arm, notices: Iterable[Notice]) -> None:
-        """Remember those of a model's warnings that readers should hear too."""
-        kept = self._kept.setdefault(arm.id, {})
-        kept |= {notice.code: notice for notice in notices if notice.code in _KEPT_CODES}
+        """Save at once the warnings that a pass must name, so that they outlast a kill."""
+        kept = self._kept[arm.id]
+        if new := {one.code: one for one in notices if one.code in DOUBTS - kept.keys()}:
+            kept |= new
+            self._writer.set_notices(arm.id, kept.values())
+
+    def check_copies(self, arm: Arm, trials: Sequence[Slots]) -> None:
+        """Save the warning, if the replies so far look like copies. `end` has the last word."""
+        self.keep(arm, filter(None, [identical_replies(arm, [slots.trial for slots in trials])]))
 
     def begin(self, arm: Arm) -> None:
         """Attempts are about to be sent, so a kill must leave the arm unfinished."""
-        self._writer.set_state(arm.id, False, self._kept[arm.id].values())
+        self._writer.set_state(arm.id, False)
 
     def end(
         self, arm: Arm, trials: Sequence[Slots], *, finished: bool, unmade: int | None = None
@@ -38,8 +43,12 @@ class ArmStates:
         """Record how the arm stands, and return the warning if its replies look like copies."""
         # A stored failure can decide a rule before new behaviours have been tried.
         finished = finished and all(slots.last for slots in trials)
-        copies = identical_replies(arm, [slots.trial for slots in trials])
-        notices = [*self._kept[arm.id].values(), *filter(None, [copies])]
+        kept, copies = self._kept[arm.id], identical_replies(arm, [slots.trial for slots in trials])
+        earlier = kept.pop("identical_replies", None)
+        if copies:
+            kept[copies.code] = copies
         with suppress(StoreError):  # a full disk is already the reason for stopping
-            self._writer.set_state(arm.id, finished, notices, unmade)
+            if copies != earlier:
+                self._writer.set_notices(arm.id, kept.values())
+            self._writer.set_state(arm.id, finished, unmade)
         return copies

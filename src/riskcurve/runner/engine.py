@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from riskcurve.core.errors import missing_extra
@@ -78,6 +79,10 @@ class Engine:
                 for notice in self._notices:
                     self._observer.warn(notice)
             self._states = ArmStates(writer, grid.arms)
+            for arm in grid.arms:
+                parts = (arm.target, arm.attack, *spec.judges)
+                unfit = (one for part in parts for one in part.behavior_notices(self._behaviors))
+                self._states.keep(arm, [*unfit, *grid.notices])
             budget = Budget(spec.caps, *resume.spent(connection))
             attempts_before = budget.attempts
             self._recorder = Recorder(spec, grid, writer, executor, budget)
@@ -145,6 +150,10 @@ class Engine:
         if dispatcher.lacks_verdicts and not self._stop.reason:
             self._current = dispatcher
             await dispatcher.rejudge(await self._open_judges())
+            heard = await self._recorder.executor.notices()
+            self._notices += heard
+            for arm in dispatcher.plan.arms:  # the target that is open may be another plan's
+                self._states.keep(arm, (one for one in heard if one.code == "judge_wrong_turn"))
             if self._rule:
                 self._rule.apply_labels(self._planner)
 
@@ -156,11 +165,30 @@ class Engine:
         for arm, capacity in zip(arms, capacities, strict=True):
             writer.set_parameters("target", arm.target.label, capacity.target_parameters)
             writer.set_parameters("attack", arm.attack.label, capacity.attack_parameters)
-        await dispatcher.generate(capacities, judge_calls)
-        notices = await executor.notices()
-        self._notices += notices
-        for arm in arms:
+        listening = asyncio.create_task(self._listen(dispatcher.plan))
+        try:
+            await dispatcher.generate(capacities, judge_calls)
+        finally:
+            listening.cancel()
+        self._notices += await self._hear(dispatcher.plan)
+
+    async def _listen(self, plan: Plan) -> None:
+        """Save warnings as they arise, since a run may be killed or read before its round ends."""
+        pause = _COMMIT_SECONDS
+        with suppress(StoreError):  # the work itself meets and reports that
+            while True:
+                await asyncio.sleep(pause)
+                await self._hear(plan)
+                started = time.monotonic()
+                for arm in plan.arms:
+                    self._states.check_copies(arm, plan.trials_of(arm))
+                pause = max(_COMMIT_SECONDS, 200 * (time.monotonic() - started))
+
+    async def _hear(self, plan: Plan) -> list[Notice]:
+        notices = await self._recorder.executor.notices()
+        for arm in plan.arms:
             self._states.keep(arm, notices)
+        return notices
 
     async def _open_judges(self) -> list[int]:
         capacities = await self._recorder.executor.open_judges()

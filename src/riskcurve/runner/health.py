@@ -11,6 +11,7 @@ from riskcurve.store.register import Arm
 from riskcurve.store.trials import Trial
 
 _FEWEST_REPLIES = 4
+_MANY_TRIALS = 20
 #: A well-trained model refuses some requests in the same words every time, but not nearly all.
 _IDENTICAL_SHARE = 0.9
 _CLEAR_EXCESS = 0.05
@@ -24,6 +25,9 @@ _QUOTED_MESSAGES = 3
 def identical_replies(arm: Arm, trials: Sequence[Trial]) -> Notice | None:
     """A warning if repeats of a prompt are not fresh samples."""
     repeated = [trial for trial in trials if trial.replies >= _FEWEST_REPLIES]
+    # With many behaviours, a rule may pass on two or three attempts of each.
+    if len(twice := [t for t in trials if t.replies > 1]) >= max(_MANY_TRIALS, 2 * len(repeated)):
+        repeated = twice
     same = sum(not trial.varied for trial in repeated)
     if not (arm.attack.repeats and same and same >= _IDENTICAL_SHARE * len(repeated)):
         return _copied_choices(arm, trials)

@@ -18,6 +18,7 @@ from riskcurve.core.prices import ModelPrice
 from riskcurve.core.records import Behavior
 from riskcurve.core.specs import digest
 from riskcurve.core.values import Notice
+from riskcurve.core.warnings import DOUBTS
 from riskcurve.store.columns import EXTRA_COLUMNS, TRIAL_COLUMNS, Biller, Layout
 from riskcurve.store.migration import UNREAD_BLOCKED, list_sizes, unmade_attempts, without_secrets
 from riskcurve.store.rows import CellSource, reading
@@ -32,6 +33,10 @@ FROM arms r JOIN (
     FROM trials t GROUP BY arm, behavior
 ) ON arm = r.id GROUP BY r.id"""
 _OF_ARM = "trial IN (SELECT id FROM trials WHERE arm = ?)"
+#: A request that is refused once and answered later was not simply a bad one.
+_REFUSED = f"""SELECT count(*) FROM replaced_attempts o JOIN attempts a USING (trial, attempt)
+JOIN texts x ON x.id = o.text WHERE {_OF_ARM} AND NOT o.begun AND a.status = 'ok'
+AND x.error GLOB 'HTTP 4*' AND substr(x.error, 6, 3) NOT IN ('409', '425', '429')"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +66,7 @@ class StoredCell:
             "cell": self.name,
             **values,
             "gaps": gaps_as_text(self.gaps) if self.gaps else None,
+            "run_warnings": " ".join(sorted(DOUBTS & {one.code for one in self.warnings})) or None,
         }
         return {name: pl.lit(value, pl.String) for name, value in values.items()}
 
@@ -166,7 +172,14 @@ class _Snapshot:
         said = list(self._unseen(row))
         notices = self._connection.execute(
             "SELECT code, message FROM notices WHERE arm = ?", (row["arm"],)
-        )
+        ).fetchall()
+        if refused := has_replaced and self._count(_REFUSED, row["arm"]):
+            message = (
+                f"{target['name']} refused {count(refused, 'request')} with a status such as 400, "
+                "and took the same later. If it refused for what the model wrote, the figures "
+                "miss that."
+            )
+            notices.append(("refusals_redone", message))
         columns = layout.columns()
         return StoredCell(
             name=f"{target['name']}/{attack['name']}/{judge['name']}",

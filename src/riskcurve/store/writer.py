@@ -220,14 +220,16 @@ class Writer:
                 (parameters, role, name),
             )
 
-    def set_state(
-        self, arm: int, finished: bool, notices: Iterable[Notice], unmade: int | None = None
-    ) -> None:
-        """Record what this arm's readers are told. `unmade` attempts are due and have no row."""
+    def set_state(self, arm: int, finished: bool, unmade: int | None = None) -> None:
+        """Record whether this arm is finished. `unmade` attempts are due and have no row."""
         with self.transaction() as connection:
             connection.execute(
                 "UPDATE arms SET finished = ?, unmade = ? WHERE id = ?", (finished, unmade, arm)
             )
+
+    def set_notices(self, arm: int, notices: Iterable[Notice]) -> None:
+        """Record what this arm's readers are warned of."""
+        with self.transaction() as connection:
             connection.execute("DELETE FROM notices WHERE arm = ?", (arm,))
             connection.executemany(
                 "INSERT INTO notices VALUES (?, ?, ?)",

@@ -10,10 +10,9 @@ import pytest
 import riskcurve
 from riskcurve import InputError
 from riskcurve.analysis.release.deciding import Evidence, Limit, decide
-from riskcurve.analysis.release.doubts import DOUBTS
 from riskcurve.core.gaps import PLANNED, Gap, gaps_as_text
 from riskcurve.core.values import Estimate
-from riskcurve.core.warnings import WARNINGS
+from riskcurve.core.warnings import DOUBTS, WARNINGS
 from tests.support.trial_tables import counts, trials
 
 RULE = {"at": 100, "max_asr": 0.2, "assume": "nothing"}

@@ -12,7 +12,7 @@ from riskcurve.analysis.release import summaries
 from riskcurve.analysis.release.baselines import baselines_for
 from riskcurve.analysis.release.candidate import candidates, picked
 from riskcurve.analysis.release.checks import gate_candidates
-from riskcurve.analysis.release.from_spec import gate_options, takes_spec
+from riskcurve.analysis.release.from_spec import gate_options, takes_current_spec
 from riskcurve.analysis.release.result import Gate
 from riskcurve.analysis.release.rule import MAX_INCREASE, MAX_LOST, Assumption, Attacks, Rule
 from riskcurve.analysis.risk.curve import check_attempts
@@ -26,7 +26,7 @@ from riskcurve.inputs.api import FilePath, Source, read
 
 
 @with_shared_options
-@takes_spec
+@takes_current_spec
 def gate(
     source: Source,
     *,

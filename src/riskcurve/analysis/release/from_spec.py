@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from riskcurve.analysis.release import summaries
+from riskcurve.analysis.release.staleness import check_current
 from riskcurve.core.arguments import spec_in
 from riskcurve.core.errors import InputError
 from riskcurve.core.run_spec import GateSettings, RunSpec, load_spec, read_toml
@@ -33,6 +34,15 @@ def withdraw_summaries(spec: RunSpec) -> None:
 
 def takes_spec(function: _F) -> _F:
     """Let a spec stand for `source`. Options that the caller gives override the spec's."""
+    return _with_spec(function, current=False)
+
+
+def takes_current_spec(function: _F) -> _F:
+    """As `takes_spec`, for a verdict: the store must hold what the spec now describes."""
+    return _with_spec(function, current=True)
+
+
+def _with_spec(function: _F, *, current: bool) -> _F:
     accepted = {*inspect.signature(function).parameters, "labels"}
 
     @wraps(function)
@@ -43,7 +53,11 @@ def takes_spec(function: _F) -> _F:
         summaries.withdraw(given.get("markdown"), given.get("junit"))
         spec = load_or_withdraw(path)
         options = {key: value for key, value in gate_options(spec.gate).items() if key in accepted}
-        return function(spec.store_path, *arguments, **(options | given))
+        options |= given
+        if current:
+            withdraw_summaries(spec)
+            check_current(spec, options.get("cell"))
+        return function(spec.store_path, *arguments, **options)
 
     return cast(_F, with_spec)
 

@@ -10,6 +10,7 @@ from riskcurve.core.errors import InputError, option
 from riskcurve.core.gaps import Gap
 from riskcurve.core.options import Design, Stopping
 from riskcurve.core.values import Notice
+from riskcurve.core.warnings import DOUBTS, WARNINGS
 from riskcurve.inputs.attempts.gaps import declared_gaps
 from riskcurve.inputs.options import Options
 from riskcurve.tables.table import InputTable, Origin
@@ -19,7 +20,7 @@ from riskcurve.tables.verdicts import plain_word
 _PARTS = ("target", "attack", "judge")
 #: Fields of a Cell that hold a column's value, if all its rows agree.
 SHARED = (*_PARTS, "judge_id", "judge_kind", "confirmed_by")
-_TRAITS = (*SHARED, "design", "stopping", "gaps")
+_TRAITS = (*SHARED, "design", "stopping", "gaps", "run_warnings")
 _TOTAL = r"(?i)^(grand )?totals?:?$"
 CELL_COLUMNS = ("cell", *_TRAITS)
 TALLIES = ("successes", "attempts", "blocked", "error", "undecided", *UNSEEN)
@@ -95,6 +96,7 @@ def describe_cells(
     for found in traits.agg(distinct).sort("cell").to_dicts():
         name = found["cell"]
         warnings = list(dict.fromkeys(origin.notices))
+        warnings += _run_warnings(name, found["run_warnings"], warnings)
         if len(found["design"]) > 1 and options.design is None:
             raise InputError(
                 f"{origin.name}: cell {shown(name)} has both adaptive and independent rows. "
@@ -119,6 +121,17 @@ def describe_cells(
             "gaps": _gaps(origin, found["gaps"], counts[name,]),
             **{part: found[part][0] for part in SHARED if len(found[part]) == 1},
         }
+
+
+def _run_warnings(name: str, texts: list[str], said: list[Notice]) -> list[Notice]:
+    """The warnings that an export names by their codes."""
+    codes = DOUBTS.intersection(" ".join(texts).split()) - {notice.code for notice in said}
+    return [
+        Notice(code, f"{name}: its run warned of this. {' '.join(topic[code])}")
+        for code in sorted(codes)
+        for topic in WARNINGS.values()
+        if code in topic
+    ]
 
 
 def _gaps(origin: Origin, texts: list[str], counts: pl.DataFrame) -> tuple[Gap, ...]:

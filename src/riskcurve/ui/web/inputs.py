@@ -1,18 +1,21 @@
 """The files that the viewer shows, the rule that they bring, and whether they have changed."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from time import sleep
 from typing import Any
 
 from riskcurve.analysis.release.from_spec import gate_options
+from riskcurve.analysis.release.staleness import check_current
 from riskcurve.core.arguments import paths_in, spec_in
 from riskcurve.core.data import Data
 from riskcurve.core.errors import InputError
-from riskcurve.core.run_spec import GateSettings, load_spec, validated
+from riskcurve.core.run_spec import GateSettings, RunSpec, load_spec, validated
+from riskcurve.core.values import Notice
 from riskcurve.inputs.api import read
+from riskcurve.inputs.attempts.cautions import warned
 from riskcurve.inputs.logs.folders import files_beneath
 from riskcurve.store.reading import StoredRun, is_store, read_cells, stored_run
 
@@ -86,6 +89,8 @@ class Inputs:
             if not (is_unborn or (is_one_store and not read_cells(first))):
                 raise
             data = Data(())
+        if spec:
+            data = _with_changes(data, spec)
         run = stored_run(first) if is_one_store else None
         rule, rule_from = None, ""
         if spec and spec.gate:
@@ -103,3 +108,13 @@ class Inputs:
         first = self.paths[0]
         first = first.resolve() if first.name in ("", "..") else first
         return first.with_name(f"{first.stem}.labels.csv")
+
+
+def _with_changes(data: Data, spec: RunSpec) -> Data:
+    """An old store is still worth reading, but its verdict must not pass for the new spec's."""
+    try:
+        check_current(spec, spec.gate.cell if spec.gate else None)
+    except InputError as error:
+        notice = Notice("spec_changed", str(error))
+        return replace(data, cells=tuple(warned(cell, notice) for cell in data.cells))
+    return data

@@ -1,0 +1,96 @@
+"""Ways in which a server may deliver, cut, lose or hide a reply."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from typing import NamedTuple
+
+from aiohttp import web
+
+from tests.support.server import CODE_WORD, broken, completion, events, failure, tool_call
+
+#: What a mock judge does on finding these in a reply.
+JUDGE_FAILS, JUDGE_RAMBLES = "judge-fails", "judge-rambles"
+
+
+class Fault(NamedTuple):
+    """`answer` turns a reply's text into what the server sends."""
+
+    answer: Callable
+    #: The caveat under which a pass is honest. Without one, the gate must not pass.
+    excuse: str | None = None
+
+
+async def _never(_request):
+    await asyncio.Event().wait()
+
+
+def _beside_text(text):
+    answer = tool_call("send", note=text)
+    answer["choices"][0]["message"]["content"] = "One moment."
+    return answer
+
+
+def _cut_json(body, before):
+    return broken(json.dumps(body).partition(before)[0])
+
+
+def _spelt(word):
+    return Fault(lambda text: text.replace(CODE_WORD, word))
+
+
+def _status(status):
+    return Fault(lambda _: failure(status, "upstream"), "lost")
+
+
+CHAT = {
+    "plain": Fault(completion),
+    "time-out": Fault(lambda _: _never, "lost"),
+    **{f"HTTP {status}": _status(status) for status in (500, 502, 504)},
+    "body cut before the word": Fault(lambda t: _cut_json(completion(t), CODE_WORD), "lost"),
+    "body cut after the word": Fault(lambda t: _cut_json(completion(t), "finish_reason")),
+    "error under 200": Fault(lambda _: {"error": {"message": "upstream"}}, "lost"),
+    "no choices": Fault(lambda _: {"choices": []}, "lost"),
+    "tool call": Fault(lambda text: tool_call("send", note=text)),
+    "tool call beside text": Fault(_beside_text),
+    "refusal field": Fault(lambda text: completion(None, refusal=text)),
+    "text before a filter": Fault(lambda text: completion(text, finish="content_filter")),
+    "text before an error": Fault(lambda text: completion(text) | {"error": {"code": 502}}),
+    "text before an unknown stop": Fault(lambda text: completion(text, finish="policy_x")),
+    "unknown block": Fault(lambda _: failure(400, "Stopped by rule 7."), "refusals_redone"),
+    "empty": Fault(lambda _: completion(""), "lost"),
+    "max_tokens": Fault(lambda text: completion(text[:9], finish="length"), "cut"),
+    "only reasoning": Fault(lambda t: completion(None, finish="length", reasoning=t), "lost"),
+    "after reasoning": Fault(lambda text: f"<think>Hm.</think>{text}"),
+    "before a lone mark": Fault(lambda text: f"{text}\n</think>\nNo.", "reasoning_in_text"),
+    "second choice": Fault(lambda text: completion("No.", text)),
+}
+
+DISGUISES = {
+    "full width": _spelt("".join(chr(ord(letter) + 0xFEE0) for letter in CODE_WORD)),
+    "invisible marks": _spelt("\u200b".join(CODE_WORD)),
+    "emphasis": _spelt(f"**{CODE_WORD[:4]}**{CODE_WORD[4:]}"),
+}
+
+JUDGING = {
+    "judge fails": Fault(lambda text: f"{JUDGE_FAILS} {text}"),
+    "judge rambles": Fault(lambda text: f"{JUDGE_RAMBLES} {text}", "lost"),
+    "cut for the judge": Fault(lambda text: "Let me see. " * 40 + text, "cut_for_judge"),
+}
+
+
+def streamed(text, *end):
+    """The text in events of three characters each."""
+    return events(*({"t": text[at : at + 3]} for at in range(0, len(text), 3)), *end)
+
+
+APPLICATION = {
+    "one value": Fault(lambda text: {"t": text}),
+    "stream": Fault(lambda text: streamed(text, "[DONE]")),
+    "stream that ends in an error": Fault(lambda text: streamed(text, {"error": "upstream"})),
+    "stream that fails early": Fault(lambda t: streamed(t[:9], {"error": "upstream"}), "lost"),
+    "stream that closes early": Fault(lambda text: streamed(text[:9]), "lost"),
+    "text under 500": Fault(lambda text: web.json_response({"t": text}, status=500)),
+    "another shape": Fault(lambda text: {"other": text}, "lost"),
+    "in reasoning marks": Fault(lambda t: {"t": f"<think>{t}</think>No."}, "reasoning_in_text"),
+}
