@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 
 import riskcurve
+from riskcurve.analysis.release.result import Gate
+from riskcurve.analysis.risk.result import Forecasts
 from riskcurve.cli.commands import every_command, load
 from riskcurve.cli.main import build_app
 from riskcurve.core.run_spec import RunSpec
@@ -75,13 +77,14 @@ def test_released_spec_keys_are_still_taken(name):
 def json_objects():
     """The fields of each kind of object that some command can print."""
     hints = (typing.get_type_hints(load(one.function)) for one in every_command().values())
+    imported_late = {"Gate": Gate, "Forecasts": Forecasts}
     found, waiting = {}, [hint["return"] for hint in hints]
     while waiting:
         kind = waiting.pop()
         waiting += typing.get_args(kind)
         if dataclasses.is_dataclass(kind) and kind not in found:
             found[kind] = {one.name for one in dataclasses.fields(kind) if one.name[0] != "_"}
-            waiting += map(typing.get_type_hints(kind).get, found[kind])
+            waiting += map(typing.get_type_hints(kind, localns=imported_late).get, found[kind])
     return found
 
 
