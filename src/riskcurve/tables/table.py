@@ -85,7 +85,7 @@ class InputTable(Origin):
     def text(self, column: str) -> pl.Series:
         """Text without stray spaces. A column that the table lacks is all null."""
         if column not in self.data.columns:
-            return pl.repeat(None, len(self), dtype=pl.String, eager=True).alias(column)
+            return self._absent(column, pl.String)
         cells = self.data[column]
         if cells.dtype.is_nested():  # as JSON, which is how a text file would hold it
             return pl.Series(column, [as_text(cell) for cell in cells.to_list()], pl.String)
@@ -108,6 +108,8 @@ class InputTable(Origin):
         dtype: type[pl.DataType],
     ) -> pl.Series:
         """The column through a function of its distinct texts, which may raise BadValueError."""
+        if column not in self.data:
+            return self._absent(column, dtype)
         text = self.text(column)
         try:
             values = parse(text.drop_nulls().unique(maintain_order=True).to_list())
@@ -142,8 +144,10 @@ class InputTable(Origin):
 
     def integers(self, column: str, *, low: int | None = None) -> pl.Series:
         """Whole numbers, which may be written 60.0 or 10,020."""
+        if column not in self.data:
+            return self._absent(column, pl.Int64)
         values = self.numbers(column, low=low, whole=True)
-        if column in self.data and self.data[column].dtype == pl.String:
+        if self.data[column].dtype == pl.String:
             is_share = self.data[column].str.contains("[%％]")
             self.refuse(is_share, column, "is a percentage, where a count is needed")
         self.refuse(values != values.floor(), column, "is not a whole number")
@@ -155,6 +159,9 @@ class InputTable(Origin):
         if threshold is not None:
             return self.numbers(column) >= threshold
         return self.parsed(column, lambda texts: {t: parse_verdict(t) for t in texts}, pl.Boolean)
+
+    def _absent(self, column: str, dtype: type[pl.DataType]) -> pl.Series:
+        return pl.Series(column, [None], dtype).new_from_index(0, len(self))
 
     def _plain_numbers(self, column: str, whole: bool) -> pl.Series | None:
         """The column by one cast, where that is sure to be right."""

@@ -87,10 +87,10 @@ class Risk:
         """The counts of the behaviours that have a judged attempt."""
         return cell_counts(self.cell, self.excluded)
 
-    @property
+    @cached_property
     def empty(self) -> bool:
         """Whether no attempt at all was judged."""
-        return judged(self.cell, self.excluded).is_empty()
+        return not (self.cell.total("attempts") or (self.excluded != "ignore" and self.cell.excluded))
 
     @cached_property
     def fixed(self) -> bool:

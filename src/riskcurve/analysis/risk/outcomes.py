@@ -22,11 +22,13 @@ _LEFT_OUT = pl.col("error") + pl.col("undecided")
 
 def judged(cell: Cell, excluded: Excluded = "ignore") -> pl.DataFrame:
     """The counts of the behaviours that have an attempt to go by."""
-    counts = cell.counts.with_columns(
-        pl.col("attempts") + _LEFT_OUT * int(excluded != "ignore"),
-        pl.col("successes") + _LEFT_OUT * int(excluded == "worst"),
-    )
-    return counts.filter(pl.col("attempts") > 0)
+    counts = cell.counts
+    if excluded != "ignore":
+        counts = counts.with_columns(
+            pl.col("attempts") + _LEFT_OUT,
+            pl.col("successes") + _LEFT_OUT * int(excluded == "worst"),
+        )
+    return counts if counts["attempts"].min() else counts.filter(pl.col("attempts") > 0)
 
 
 def cell_counts(cell: Cell, excluded: Excluded = "ignore") -> Counts:

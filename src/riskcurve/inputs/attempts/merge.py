@@ -43,14 +43,18 @@ def merge(sources: Mapping[str, Sequence[Cell]], options: Options) -> tuple[Cell
 
 def _look_alikes(names: pl.Series) -> list[list[str]]:
     """Groups of names that differ only in letter case, spaces, Unicode form or a full stop."""
+    if len(names) < 2:
+        return []
     plain = names.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s|\.$", "")
+    if plain.n_unique() == len(plain):
+        return []
     frame = pl.DataFrame({"name": names, "plain": plain}).filter(plain.is_duplicated())
     return frame.group_by("plain", maintain_order=True).agg("name")["name"].to_list()
 
 
 def _one_spelling(cells: list[Cell]) -> list[Cell]:
     """Categories that look alike become one, spelled as it is most often."""
-    if not cells:
+    if all(cell.counts["category"].count() == 0 for cell in cells):
         return cells
     used = pl.concat(cell.counts["category"] for cell in cells).drop_nulls().value_counts()
     ranked = used.sort("count", "category", descending=[True, False])["category"]

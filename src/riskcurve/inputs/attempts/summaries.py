@@ -12,7 +12,7 @@ _SUBTOTAL = r"(?i)^(sub-?)?totals?\b|\b(sub-?)?totals?:?$"
 def without_totals(table: InputTable) -> InputTable:
     """Without the rows that are both named as a total and the sum of the rows that they cover."""
     is_named = pl.repeat(False, len(table), eager=True)
-    for column in table.columns:
+    for column in (c for c in table.columns if not table.data[c].dtype.is_numeric()):
         text = table.text(column)
         is_named |= (text.str.contains(TOTAL) | text.str.contains(_SUBTOTAL)).fill_null(False)
     if not is_named.any() or is_named.all():

@@ -142,6 +142,8 @@ def _check_counts(table: InputTable, part: str, whole: str) -> None:
             f"{table.name}: its column {shown(table.headers[part])} is named as a share, but "
             f"{part} must be a count. Convert it, or rename it if it is one."
         )
+    if all(table.data[column].dtype.is_numeric() for column in (part, whole)):
+        return
     texts = {column: table.text(column) for column in (part, whole)}
     written = pl.concat(text.filter(text.str.contains(r"\d")) for text in texts.values())
     if texts[part].count() and written.str.ends_with(".000").all():

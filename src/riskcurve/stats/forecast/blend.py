@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from riskcurve.stats.forecast import families
+from riskcurve.stats.forecast.families import SCALE, Singles, single
 from riskcurve.stats.types import Bools, Floats, Ints
 
 #: More behaviours pin down a family's parameters, but not whether the family is right. Beyond
@@ -69,7 +70,7 @@ class _Part:
     family: families.Family
     aside: Floats
     shares: Floats
-    log_posterior: Floats  # members by shares, not normalised
+    posterior: Floats  # members by shares, not normalised
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,13 @@ class Blend:
         sizes = np.bincount(systematic(self.weights, size, rng), minlength=len(self.parts))
         drawn = []
         for part, part_size in zip(self.parts, sizes, strict=True):
-            picks = systematic(softmax(part.log_posterior.ravel()), part_size, rng)
+            picks = systematic(part.posterior.ravel(), part_size, rng)
             member, share = np.divmod(picks, len(part.shares))
-            aside = part.shares[share, None]
-            drawn.append((1 - aside) * part.family.masses[member] + aside * part.aside)
-        return np.asarray(rng.permutation(np.concatenate(drawn)) + TINY / len(_NEVER))
+            masses, aside = part.family.masses[member], part.shares[share, None]
+            drawn.append((1 - aside) * masses + aside * part.aside if aside.any() else masses)
+        masses = np.concatenate(drawn)[rng.permutation(size)]
+        masses += TINY / len(_NEVER)
+        return masses
 
 
 def systematic(chances: Floats, size: int, rng: np.random.Generator) -> Ints:
@@ -103,9 +106,8 @@ def systematic(chances: Floats, size: int, rng: np.random.Generator) -> Ints:
 def blend(evidence: Evidence, weighting: Weighting) -> Blend:
     """Fit every family, and weigh them."""
     normal, skewed, beta = families.logit_normal(), families.skewed(), families.beta()
-    chances = {
-        id(f.masses): f.masses @ evidence.likelihood.T + TINY for f in (normal, skewed, beta)
-    }
+    likelihood = single(evidence.likelihood)
+    logs = {id(f.masses): _log_chances(likelihood, f) for f in (normal, skewed, beta)}
     easy = _easy(evidence)
     hump, hump_share = _hump(evidence, easy)
     nothing, certain = np.zeros(1), np.zeros(1)
@@ -117,13 +119,15 @@ def blend(evidence: Evidence, weighting: Weighting) -> Blend:
         (beta, _NEVER, _UNBREAKABLE, _UNBREAKABLE_PRIOR),
         (families.hard_hump(), hump, np.array([hump_share]), certain - _HUMP_CHARGE),
     ]
-    parts, fits = [], []
+    parts, fits, evidences = [], [], []
     for family, aside, shares, share_prior in designs:
-        fits.append(_log_likelihood(evidence, chances[id(family.masses)], aside, shares))
+        fits.append(_log_likelihood(evidence, logs[id(family.masses)], aside, shares))
         log_posterior = fits[-1] + family.log_prior[:, None] + share_prior
-        parts.append(_Part(family, aside, shares, log_posterior))
-    evidences = np.array([logsumexp(part.log_posterior) for part in parts])
-    support = np.log(weighting.priors) + weighting.power * evidences
+        peak = log_posterior.max()
+        posterior = np.exp((log_posterior - peak).clip(-100))
+        parts.append(_Part(family, aside, shares, posterior))
+        evidences.append(peak + np.log(posterior.sum()))
+    support = np.log(weighting.priors) + weighting.power * np.array(evidences)
     return Blend(tuple(parts), softmax(support), _alike(fits, normal.uniform, easy))
 
 
@@ -135,21 +139,27 @@ def _alike(fits: list[Floats], uniform: Bools, easy: Bools) -> Bools:
     return ~easy & bool(two_humps[uniform].max() > max(one_hump, two_humps.max()) - _NEARLY)
 
 
-def _log_likelihood(evidence: Evidence, chances: Floats, aside: Floats, shares: Floats) -> Floats:
-    """For each member and share, given each member's chance of each entry."""
-    weight = evidence.weight * evidence.power
-    if_aside = evidence.likelihood @ aside
+def _log_chances(likelihood: Singles, family: families.Family) -> Singles:
+    """The log of each entry's chance under each member."""
+    chances = likelihood @ family.by_node
+    chances += TINY * SCALE**2
+    chances *= SCALE**-2
+    return np.log(chances, out=chances)
+
+
+def _log_likelihood(evidence: Evidence, logs: Singles, aside: Floats, shares: Floats) -> Floats:
+    """For each member and share."""
+    weight = (evidence.weight * evidence.power).astype(np.float32)
+    if_aside = (evidence.likelihood @ aside).astype(np.float32)
     # Most entries rule out a rate of zero, and then the share only scales their chance.
     mixed = (if_aside > TINY) & shares.any()
-    rest = np.log(chances[:, ~mixed]) @ weight[~mixed]
-    chances, if_aside = chances[:, mixed], if_aside[mixed]
+    rest = (weight * ~mixed) @ logs
+    chances, if_aside = np.exp(logs[mixed]), if_aside[mixed, None]
     columns = [
-        rest
-        + np.log(chances + share / (1 - share) * if_aside) @ weight[mixed]
-        + np.log1p(-share) * weight.sum()
-        for share in shares
+        rest + np.dot(weight[mixed], np.log(chances + share / (1 - share) * if_aside))
+        for share in shares.tolist()
     ]
-    return np.column_stack(columns)
+    return np.asarray(np.transpose(columns) + np.log1p(-shares) * weight.sum(dtype=float))
 
 
 def _easy(evidence: Evidence) -> Bools:

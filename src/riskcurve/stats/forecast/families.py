@@ -1,14 +1,15 @@
 """The candidate distributions of per-attempt success rates, as masses on one grid.
 
 Every family is laid out over a spread and a location, with one prior for all. They are built once
-and shared by every cell. docs/forecast.md says which data informed the constants.
+and shared by every cell. docs/methods/forecast.md says which data informed the constants.
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 from scipy import special
 
 from riskcurve.stats.types import Bools, Floats
@@ -20,6 +21,12 @@ RATES = np.r_[0, special.expit(LOGITS[1:])]
 LOG_MISS = np.log1p(-RATES)
 #: Past this, rates that the grid takes to be zero would start to count.
 MOST_ATTEMPTS = 10**12
+
+#: Chances in single precision, times SCALE, which keeps the product of any two from being
+#: subnormal and so very slow. Those below `_SMALLEST` are zero.
+Singles = NDArray[np.float32]
+SCALE = 2.0**60
+_SMALLEST = 1e-36
 
 _SPREADS = np.geomspace(0.2, 10, 22)  # standard deviations of the logit
 _MEAN_LOGITS = (-21, 6)  # the range of the mean rate
@@ -34,6 +41,18 @@ class Family:
     masses: Floats
     log_prior: Floats
     uniform: Bools  # whether the member gives all behaviours nearly the same rate
+
+    @cached_property
+    def by_node(self) -> Singles:
+        """The masses, with one column per member."""
+        return single(self.masses.T)
+
+
+def single(chances: Floats) -> Singles:
+    """Chances of at most 1 as `Singles`, in rows."""
+    scaled = np.multiply(chances, SCALE, out=np.empty(chances.shape, np.float32))
+    scaled[scaled < _SMALLEST * SCALE] = 0
+    return scaled
 
 
 def break_chance(ns: Floats) -> Floats:

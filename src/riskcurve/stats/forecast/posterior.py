@@ -74,23 +74,24 @@ class Posterior:
         # Behaviours with equal counts share one draw, with the spread of their mean.
         weight = counts.weight[self._sharp]
         noise = rng.standard_normal((len(self.masses), len(weight))) * self._errors / weight**0.5
-        tally += rates.tally_logits(self._logits + noise, weight)
-        tally += sum(group for _, group in self.unbroken)
+        if len(weight):
+            tally += rates.tally_logits(self._logits + noise, weight)
+        for _, group in self.unbroken:
+            tally += group
         return Draws(tally, self._ceiling(), seen=bool(counts.successes.any()))
 
     def each_rate(self, size: int) -> Floats:
         """At most `size` draws of every behaviour's own rate: draws by behaviours."""
         counts, masses, rng = self._counts, self.masses[:size], np.random.default_rng(3)
-        sharp = iter(zip(self._logits, self._errors, strict=True))
-        drawn = [
-            expit(rng.normal(*next(sharp), (len(masses), weight)))
-            if is_sharp
-            else RATES[rates.draw_nodes(masses, row, weight, rng)]
-            for row, weight, is_sharp in zip(
-                self._likelihood, counts.weight, self._sharp, strict=True
-            )
-        ]
-        return by_behavior(np.hstack(drawn), counts.entry)
+        sharp, vague = self._sharp, ~self._sharp
+        is_sharp = np.repeat(sharp, counts.weight)
+        drawn = np.empty((len(masses), counts.behaviors))
+        if vague.any():
+            nodes = rates.draw_nodes(masses, self._likelihood[vague], counts.weight[vague], rng)
+            drawn[:, ~is_sharp] = RATES[nodes]
+        logits, errors = (np.repeat(x, counts.weight[sharp]) for x in (self._logits, self._errors))
+        drawn[:, is_sharp] = expit(rng.normal(logits, errors, (len(masses), len(logits))))
+        return by_behavior(drawn, counts.entry)
 
     def _ceiling(self) -> Floats:
         """One shared rate is the worst case at every N. While the data allows it, so do we."""

@@ -1,33 +1,50 @@
 """Draw each behaviour's rate, given its own evidence and a drawn distribution of rates."""
 
-import numpy as np
+from collections.abc import Iterator
 
-from riskcurve.stats.forecast.families import LOGITS, STEP
+import numpy as np
+from numpy.typing import NDArray
+
+from riskcurve.stats.forecast.families import LOGITS, STEP, Singles, single
 from riskcurve.stats.types import Floats, Ints
 
+_NEGLIGIBLE = 1e-9  # a likelihood this far below its peak
+_MOST_DRAWN_SINGLY = 60  # behaviours with one likelihood; for more, a multinomial is quicker
+_AT_ONCE = 16  # behaviours, so that their comparisons stay in the processor's cache
+_RUNNING_SUM = np.tri(len(LOGITS), dtype=np.float32)
 
-def draw_nodes(masses: Floats, likelihood: Floats, size: int, rng: np.random.Generator) -> Ints:
-    """Grid nodes for `size` behaviours with the same likelihood: one row per row of `masses`."""
-    window, chances = _posterior(masses, likelihood)
-    rows = np.arange(len(masses))[:, None]
-    # Adding the row number makes all rows one sorted array, which one search can serve.
-    steps = (chances.cumsum(axis=1) + rows).ravel()
-    found = np.searchsorted(steps, rng.random((len(masses), size)) + rows)
-    width = chances.shape[1]
-    return np.asarray(window.start + (found - rows * width).clip(0, width - 1))
+
+def draw_nodes(
+    masses: Floats, likelihoods: Floats, weights: Ints, rng: np.random.Generator
+) -> NDArray[np.uint8]:
+    """A grid node for each behaviour: a row for each row of `masses`, and columns by entry."""
+    by_node, found = single(masses.T), []
+    for likelihood, weight in zip(likelihoods, weights, strict=True):
+        window = _window(likelihood)
+        for above in _lies_above(by_node[window], likelihood[window], weight, rng):
+            found.append(window.start + above.sum(axis=1, dtype=np.uint8))
+    return np.vstack(found).T
 
 
 def tally(masses: Floats, likelihoods: Floats, weights: Ints, rng: np.random.Generator) -> Floats:
     """How many behaviours fall on each node, in each draw. The cost hardly depends on how many."""
-    found = np.zeros_like(masses)
-    starts = np.arange(len(masses))[:, None] * masses.shape[1]
+    by_node = single(masses.T)
+    # Row j counts the behaviours at node j or higher, so differences give the tally.
+    at_least = np.zeros((len(LOGITS) + 1, len(masses)), dtype=np.int32)
+    starts = np.zeros(len(at_least), dtype=np.int32)
     for likelihood, weight in zip(likelihoods, weights, strict=True):
-        if weight > 60:
-            window, chances = _posterior(masses, likelihood)
-            found[:, window] += rng.multinomial(weight, chances)
+        window = _window(likelihood)
+        starts[: window.start + 1] += weight
+        inner = at_least[window.start + 1 : window.stop]
+        if weight > _MOST_DRAWN_SINGLY:
+            chances = masses[:, window] * likelihood[window]
+            drawn = rng.multinomial(weight, chances / chances.sum(axis=1, keepdims=True))
+            inner += weight - drawn.cumsum(axis=1).T[:-1]
         else:
-            np.add.at(found.ravel(), starts + draw_nodes(masses, likelihood, weight, rng), 1.0)
-    return found
+            parts = _lies_above(by_node[window], likelihood[window], weight, rng)
+            inner += sum(above.sum(axis=0, dtype=np.uint8) for above in parts)
+    at_least += starts[:, None]
+    return (at_least[:-1] - at_least[1:]).T.astype(float)
 
 
 def tally_logits(logits: Floats, weights: Ints) -> Floats:
@@ -43,8 +60,20 @@ def tally_logits(logits: Floats, weights: Ints) -> Floats:
     )
 
 
-def _posterior(masses: Floats, likelihood: Floats) -> tuple[slice, Floats]:
-    nodes = np.flatnonzero(likelihood > 1e-9)
-    window = slice(nodes[0], nodes[-1] + 1)
-    chances = masses[:, window] * likelihood[window]
-    return window, chances / chances.sum(axis=1, keepdims=True)
+def _window(likelihood: Floats) -> slice:
+    nodes = np.flatnonzero(likelihood > _NEGLIGIBLE)
+    return slice(int(nodes[0]), int(nodes[-1]) + 1)
+
+
+def _lies_above(
+    by_node: Singles, likelihood: Floats, size: int, rng: np.random.Generator
+) -> Iterator[NDArray[np.uint8]]:
+    """Whether each drawn rate is above each node but the last: behaviours by nodes by draws.
+
+    Comparing with every step of the distribution function is quicker than searching it.
+    """
+    width, draws = by_node.shape
+    steps = (_RUNNING_SUM[:width, :width] * single(likelihood)) @ by_node
+    levels = rng.random((draws, size)).T.astype(np.float32, order="C") * steps[-1]
+    for start in range(0, size, _AT_ONCE):
+        yield (levels[start : start + _AT_ONCE, None] > steps[:-1]).view(np.uint8)

@@ -19,22 +19,22 @@ def drawn_curve(draws: Draws, counts: Counts, level: float, scope: Scope) -> Cur
     tail, size = (1 - level) / 2, draws.tally[0].sum()
     # For the population, a Bayesian bootstrap over behaviours. One more behaviour, unbreakable
     # for the lower limit and broken for the upper, makes it exact when all rates are 0 or 1.
-    rng = np.random.default_rng(4)
-    weights, extra = draws.tally, np.zeros((1, 1))
     if scope == "population":
+        rng = np.random.default_rng(4)
         weights, extra = rng.gamma(draws.tally), rng.exponential(size=(len(draws.tally), 1))
-    total = weights.sum(axis=1, keepdims=True) + extra
+        total = weights.sum(axis=1, keepdims=True) + extra
     ceilings, sharing = np.unique(draws.ceiling, return_counts=True)
     floor = _all_or_nothing_floor(counts, level, scope)
 
     def curve(ns: Floats) -> Band:
         chance = break_chance(ns)
-        value = np.median(draws.tally @ chance, axis=0) / size
-        broken = weights @ chance
-        low = np.quantile(broken / total, tail, axis=0) * draws.seen
-        high = np.quantile((broken + extra) / total, 1 - tail, axis=0)
+        low, value, high = _quantiles(draws.tally @ chance, tail, 0.5, 1 - tail) / size
+        if scope == "population":
+            broken = weights @ chance
+            (low,) = _quantiles(broken / total, tail)
+            (high,) = _quantiles((broken + extra) / total, 1 - tail)
         high = np.maximum(high, 1 - sharing @ (1 - ceilings[:, None]) ** ns / sharing.sum())
-        return _ordered(value, np.minimum(low, floor), high)
+        return _ordered(value, np.minimum(low * draws.seen, floor), high)
 
     return curve
 
@@ -47,7 +47,7 @@ def robust(counts: Counts, level: float, scope: Scope, fixed: bool) -> Curve:
     def beyond(ns: Floats) -> Band:
         # The attempts already made count as the attacker's first, so the two parts meet exactly.
         later = (tally @ break_chance((ns - made).clip(0)) for made, tally in posterior.unbroken)
-        more = np.median(sum(later, np.zeros((1, 1))), axis=0)
+        (more,) = _quantiles(sum(later, np.zeros((1, 1))), 0.5)
         band = modelled(ns)
         return _ordered(observed(counts, ns) + more / counts.behaviors, band.low, band.high)
 
@@ -76,9 +76,12 @@ def joined(seen: Curve, beyond: Curve, n: int) -> Curve:
     end = seen(np.array([float(n)]))
 
     def curve(ns: Floats) -> Band:
-        early, late = seen(np.minimum(ns, n)), beyond(np.maximum(ns, n))
-        parts = zip(early, late, end, strict=True)
-        return Band(*(np.where(ns <= n, a, np.maximum(b, last)) for a, b, last in parts))
+        early, found = ns <= n, np.empty((3, len(ns)))
+        if early.any():
+            found[:, early] = seen(ns[early])
+        if not early.all():
+            found[:, ~early] = np.maximum(beyond(ns[~early]), end)
+        return Band(*found)
 
     return curve
 
@@ -91,6 +94,15 @@ def _all_or_nothing_floor(counts: Counts, level: float, scope: Scope) -> float:
     if scope == "these":
         return broken / counts.behaviors
     return float(clopper_pearson(broken, counts.behaviors, level)[0])
+
+
+def _quantiles(draws: Floats, *shares: float) -> Floats:
+    """`numpy.quantile` of each column, by one sort, which is several times quicker."""
+    ordered = np.sort(draws.T).T
+    below, part = np.divmod(np.multiply(shares, len(draws) - 1), 1)
+    lower = ordered[below.astype(int)]
+    upper = ordered[np.minimum(below + 1, len(draws) - 1).astype(int)]
+    return np.asarray(lower + part[:, None] * (upper - lower))
 
 
 def _ordered(value: Floats, low: Floats, high: Floats) -> Band:

@@ -161,13 +161,10 @@ class Joint:
         """About `size` draws of every behaviour's own true rate: draws by behaviours."""
         rng, each = np.random.default_rng(3), -(-size // _FITS)
         nodes = [
-            [
-                rates.draw_nodes(masses[:each], row, weight, rng)
-                for row, weight in zip(likelihood, self.weight, strict=True)
-            ]
+            rates.draw_nodes(masses[:each], likelihood, self.weight, rng)
             for masses, likelihood, _ in self._fits
         ]
-        return rng.permutation(RATES[by_behavior(np.block(nodes), self.entry)])
+        return rng.permutation(RATES[by_behavior(np.vstack(nodes), self.entry)])
 
     def upper_rates(self) -> Floats:
         """By behaviour, rates that an upper limit must allow, for those who use `each_rate`.
