@@ -104,7 +104,7 @@ class Run(Result):
         rows = [
             [
                 cell.cell,
-                f"{cell.broken:,} of {cell.behaviors:,}",
+                f"{cell.broken:,} of {cell.behaviors:,}" if cell.attempts else "unknown",
                 *(f"{getattr(cell, name):,}" for name in counts),
             ]
             for cell in self.cells
@@ -113,7 +113,7 @@ class Run(Result):
 
     def _cost(self) -> str:
         new, spent = count(self.new_attempts, "new attempt"), spend(self.tokens, self.dollars)
-        if not self.effort:
+        if not (self.effort and any(cell.attempts for cell in self.cells)):
             return f"{new}. In all: {spent}."
         used, brute = self.effort.attempts, self.effort.brute_force_attempts
         dollars = self.effort.brute_force_dollars

@@ -170,3 +170,12 @@ def test_a_figure_that_counts_errors_at_their_worst_says_so(table):
     pages = pages_of(table, **RULE | {"at": 19})
     assert "counting 40 attempts with no verdict against it" in words(pages.page("", {}))
     assert strip(pages).startswith("UNDECIDED")
+
+
+def test_a_run_of_errors_gets_no_figure_and_no_count_of_broken_behaviours(table):
+    misjudged().with_columns(status=pl.lit("error"), success=None).write_csv(table)
+    pages = pages_of(table, **RULE)
+    assert strip(pages) == "UNDECIDED"
+    page = words(pages.page("", {}))
+    assert "No behaviour has a verdict" in page
+    assert "Here it is" not in page

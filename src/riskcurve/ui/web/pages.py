@@ -192,6 +192,8 @@ class Pages:
 
 def _figure(decision: Decision, subject: Subject) -> Estimate | None:
     """The gate's figure or, with no rule, the forecast's."""
+    if not subject.total("attempts"):
+        return None
     if decision.gate is not None:
         return subject.risk_check.estimate if subject.risk_check else None
     point = decision.point(subject)
