@@ -31,7 +31,7 @@ def commands() -> Iterator[str]:
         own = [flag for flag in adapter.flags if flag.group != READING]
         yield from (f"## {name}", adapter.description, _flag_table(own))
         if len(own) < len(adapter.flags):
-            yield f"It also takes the flags for [reading the input](#{_anchor(READING)})."
+            yield f"It also takes the options for [reading the input](#{_anchor(READING)})."
     yield f"## {READING}"
     yield _flag_table([flag for flag in flags_of(read) if not flag.positional])
 
