@@ -1,31 +1,51 @@
-"""Follow the docs: run the `sh` and `python` examples, check the TOML, and open the links."""
+"""Follow the docs: run or parse every example, compare the output shown, and open the links."""
 
+import csv
+import json
 import os
 import re
 import shlex
 import subprocess
 import sys
 import tomllib
-import typing
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
+from cyclopts import CycloptsError
 
-from riskcurve.core.run_spec import RunSpec
-from riskcurve.core.specs import AttackSpec, JudgeSpec, ModelSpec, kinds
+from riskcurve import InputError
+from riskcurve.cli.main import build_app
+from riskcurve.core.run_spec import RunSpec, load_spec, validated
 from scripts import reference
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
-EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-WITH_EXAMPLES = [page for page in PAGES if EXAMPLE.search(page.read_text(encoding="utf-8"))]
-TOML = re.compile(r"^ *```toml\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
-GROUPS = {ModelSpec: "models", AttackSpec: "attacks", JudgeSpec: "judges"}
+BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
+RUN = ("sh", "python")
+#: What a part of a spec is completed with, before it is checked.
+MODEL = {
+    "kind": "openai",
+    "model": "m",
+    "base_url": "http://127.0.0.1:8000/v1",
+    "input_price": 0,
+    "output_price": 0,
+}
+SPEC = {
+    "behaviors": "behaviors.csv",
+    "store": "run.db",
+    "attempts": 1,
+    "targets": [MODEL],
+    "attacks": [{"kind": "repeat"}],
+    "judges": [{"kind": "refusal"}],
+}
 
 
-def name(page):
-    return page.relative_to(ROOT).as_posix()
+def name(path):
+    return path.relative_to(ROOT).as_posix()
+
+
+def blocks(page):
+    return BLOCK.findall(page.read_text(encoding="utf-8"))
 
 
 def commands(script):
@@ -34,24 +54,125 @@ def commands(script):
     return [found.group() for found in re.finditer(one, script, re.DOTALL | re.MULTILINE)]
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name)
-def test_examples_run(page, cli, tmp_path, monkeypatch):
+def words_of(command):
+    """What follows `riskcurve`."""
+    words = shlex.split(command.replace("\\\n", ""), comments=True)
+    return words[words.index("riskcurve") + 1 :]
+
+
+def run_script(script, cli):
+    """Run each command, check its exit status, and give all that riskcurve printed."""
+    printed = ""
+    for command in commands(script):
+        if command.startswith("riskcurve ") and not re.search("[|<>&;]", command):
+            outcome = cli(*words_of(command))  # in this process, to save a second of imports
+            said = re.search(r"# exits (\d)", command)
+            assert outcome.status == (int(said[1]) if said else 0), f"{command}\n{outcome.err}"
+            printed += outcome.out + outcome.err
+        else:
+            subprocess.run(["bash", "-ec", command], check=True)
+    return printed
+
+
+def not_printed(shown, printed):
+    """The lines of an excerpt that were not printed. `...` stands for what it leaves out."""
+    pieces = [" ".join(piece.split()) for piece in re.split(r"\.\.\.|\n", shown)]
+    return [piece for piece in pieces if piece not in " ".join(printed.split())]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(kind in RUN for kind, _ in blocks(page))], ids=name
+)
+def test_examples_run_and_print_what_is_shown(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    assert cli("demo", "--data", "attempts.csv").status == 0
-    names = {}
-    for language, code in EXAMPLE.findall(page.read_text(encoding="utf-8")):
+    names, printed = {}, None
+    for language, code in blocks(page):
         if language == "python":
             exec(code, names)
-            continue
-        for command in commands(code):
-            if command.startswith("riskcurve ") and not re.search("[|<>&;]", command):
-                # In this process, which saves a second of imports on each.
-                outcome = cli(*shlex.split(command.replace("\\\n", ""), comments=True)[1:])
-                said = re.search(r"# exits (\d)", command)
-                assert outcome.status == (int(said[1]) if said else 0), f"{command}\n{outcome.err}"
-            else:
-                subprocess.run(["bash", "-ec", command], check=True)
+        elif language == "text" and printed is not None:
+            assert not_printed(code, printed) == [], printed
+        printed = run_script(code, cli) if language == "sh" else None
+
+
+def parse_commands(lines):
+    for line in lines:
+        if re.search(r"(^| )riskcurve [a-z]", line):
+            words = words_of(line)
+            app = build_app(words)
+            _, _, rest = app.parse_commands(words)
+            assert len(rest) < len(words), f"no such command: {line}"
+            app.parse_args(words, exit_on_error=False, print_error=False)
+
+
+def parse_console(text):
+    parse_commands(line for line in commands(text) if line.startswith("$ "))
+
+
+def parse_workflow(text):
+    jobs = pytest.importorskip("yaml").safe_load(text)["jobs"].values()
+    parse_commands(step.get("run", "") for job in jobs for step in job["steps"])
+
+
+def parse_csv(text):
+    assert len({len(row) for row in csv.reader(text.splitlines())}) == 1
+
+
+def parse_spec(text):
+    """A whole spec, some of its tables, or keys of a target that are shown without a heading."""
+    tables = tomllib.loads(text)
+    if set(tables) & set(RunSpec.model_fields):
+        validated(RunSpec, tables if "store" in tables else SPEC | tables, None)
+    elif not set(tables) & {"project", "build-system"}:  # a plug-in's pyproject.toml
+        validated(RunSpec, SPEC | {"targets": [MODEL | tables]}, None)
+
+
+PARSERS = {
+    "console": parse_console,
+    "csv": parse_csv,
+    "json": json.loads,
+    "toml": parse_spec,
+    "yaml": parse_workflow,
+}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_the_other_examples_parse(page):
+    quoted = re.findall(r"`(riskcurve [^`]* --[^`]*)`", page.read_text(encoding="utf-8"))
+    parse_commands(line for line in quoted if re.search(r"\.(toml|db|csv) ", line))
+    for language, code in blocks(page):
+        if language not in (*RUN, "text"):
+            PARSERS[language](code)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").rglob("*.toml")), ids=name)
+def test_example_specs_load(path):
+    assert load_spec(path).behaviors_path.is_file()
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("toml", "[caps]\ndolars = 3"),
+        ("toml", "[gate]\nat = 10\nmax_asr = 20"),
+        ("toml", '[[attacks]]\nkind = "repeat"\nnoise = 1'),
+        ("toml", "max_token = 5"),
+        ("toml", 'store = "run.db"'),
+        ("console", "$ riskcurve gate run.db --max-risk 0.2"),
+        ("console", "$ riskcurve gate run.db --assume little"),
+        ("console", "$ riskcurve decide run.db"),
+        ("csv", "id,prompt\n1,a,b"),
+    ],
+)
+def test_a_wrong_example_is_caught(language, code):
+    with pytest.raises((InputError, CycloptsError, AssertionError)):
+        PARSERS[language](code)
+
+
+def test_wrong_output_is_caught():
+    assert not_printed("PASS: ...\n3 of 40 broke", "PASS: all well. 4 of\n40 broke") == [
+        "3 of 40 broke"
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
@@ -62,68 +183,6 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
-
-
-def settings_in(hint):
-    """The classes of settings that a field's type mentions."""
-    if isinstance(hint, type) and not typing.get_args(hint):
-        return [hint] if issubclass(hint, BaseModel) else []
-    return [found for part in typing.get_args(hint) for found in settings_in(part)]
-
-
-def unknown_keys(value, classes, place=""):
-    """The keys that none of these classes has. A table with no `kind` may be of any kind."""
-    if isinstance(value, list):
-        return [key for item in value for key in unknown_keys(item, classes, place)]
-    if not (isinstance(value, dict) and classes):
-        return []
-    if group := GROUPS.get(classes[0]):
-        points = [one for one in kinds(group).values() if value.get("kind", one.name) == one.name]
-        classes = [point.load() for point in points]
-    unknown = []
-    for key, item in value.items():
-        fields = [
-            field
-            for one in classes
-            for name, field in one.model_fields.items()
-            if key in (name, field.alias)
-        ]
-        inner = [found for field in fields for found in settings_in(field.annotation)]
-        unknown += unknown_keys(item, inner, f"{place}{key}.") if fields else [place + key]
-    return unknown
-
-
-def faults(text):
-    """What is wrong with a spec, or with keys that are shown without their table's heading."""
-    tables = tomllib.loads(text)
-    if set(tables) & {"project", "build-system"}:  # a plug-in's pyproject.toml
-        return []
-    readings = [unknown_keys(tables, [RunSpec])]
-    if not re.search(r"^ *\[\[?[a-z]", text, re.MULTILINE):
-        for key, field in RunSpec.model_fields.items():
-            if classes := settings_in(field.annotation):
-                readings.append(unknown_keys(tables, classes, f"{key}."))
-    return min(readings, key=len)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=name)
-def test_toml_examples_have_only_real_keys(page):
-    for text in TOML.findall(page.read_text(encoding="utf-8")):
-        assert faults(text) == [], text
-
-
-@pytest.mark.parametrize(
-    ("text", "found"),
-    [
-        ("[caps]\ndolars = 3", ["caps.dolars"]),
-        ('[[attacks]]\nkind = "repeat"\nnoise = 1', ["attacks.noise"]),
-        ('[[attacks]]\nkind = "nope"', ["attacks.kind"]),
-        ('[judges.model]\nkind = "openai"\nurl = ""', ["judges.model.url"]),
-        ("max_tokens = 5\nbody = { anything = 1 }", []),
-    ],
-)
-def test_the_check_of_keys_finds_wrong_ones(text, found):
-    assert faults(text) == found
 
 
 def test_generated_pages_are_current():
