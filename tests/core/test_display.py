@@ -1,6 +1,6 @@
 import pytest
 
-from riskcurve.core.display import interval, number, percent, visible
+from riskcurve.core.display import interval, money, number, percent, visible
 from riskcurve.core.values import Estimate
 
 
@@ -21,8 +21,13 @@ def test_numbers(value, text):
 
 def test_an_unknown_estimate_shows_its_reason_and_an_open_end_its_name():
     assert interval(Estimate(None, reason="not reached")) == "not reached"
-    assert interval(Estimate(40, 15, None), number) == "40 (15 to unbounded)"
+    assert interval(Estimate(40, 15, None), number) == "40 (at least 15)"
+    assert interval(Estimate(40, None, 90), number) == "40 (at most 90)"
 
 
 def test_control_codes_and_reordering_marks_are_spelled_out():
     assert visible("a\x1b[2J\u202eé\n") == "a\\x1b[2J\\u202eé\n"
+
+
+def test_dollars_have_their_cents():
+    assert list(map(money, (3.9, 0.5, 1250.4, 0.0042))) == ["$3.90", "$0.50", "$1,250", "$0.0042"]

@@ -60,13 +60,18 @@ def number(value: float) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
+def money(dollars: float) -> str:
+    """`$3.90`, `$1,250` or `$0.0042`."""
+    return f"${dollars:,.2f}" if 0.1 <= dollars < 100 else f"${number(dollars)}"
+
+
 def interval(estimate: Estimate, show: Callable[[float], str] = percent) -> str:
     """An estimate as `value (low to high)`, or the reason why there is none."""
     value = estimate.reason or "unknown" if estimate.value is None else show(estimate.value)
-    if estimate.low is None and estimate.high is None:
-        return value
-    low, high = ("unbounded" if x is None else show(x) for x in (estimate.low, estimate.high))
-    return f"{value} ({low} to {high})"
+    low, high = (None if x is None else show(x) for x in (estimate.low, estimate.high))
+    if low is None:
+        return value if high is None else f"{value} (at most {high})"
+    return f"{value} (at least {low})" if high is None else f"{value} ({low} to {high})"
 
 
 def count(amount: int, noun: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from riskcurve.core.display import Block, Table, Text, count, number, percent
+from riskcurve.core.display import Block, Table, Text, count, money, percent
 from riskcurve.core.options import Design, Stopping
 from riskcurve.core.result import Result
 from riskcurve.core.values import Notice
@@ -180,11 +180,6 @@ def tally(
         unreached=sum(trial.unreached for trial in trials),
         overturned=sum(one.flagged for one in tallies) - successes,
     )
-
-
-def money(dollars: float) -> str:
-    """`$3.90`, `$1,250` or `$0.0042`."""
-    return f"${dollars:,.2f}" if 0.1 <= dollars < 100 else f"${number(dollars)}"
 
 
 def spend(tokens: float | None, dollars: float | None) -> str:

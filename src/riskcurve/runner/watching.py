@@ -2,11 +2,12 @@
 
 from typing import Protocol
 
+from riskcurve.core.display import money
 from riskcurve.core.values import Notice
 from riskcurve.runner.dispatcher import Dispatcher
 from riskcurve.runner.health import identical_replies, nothing_judged
 from riskcurve.runner.recorder import Recorder
-from riskcurve.runner.summary import money, spend, tally
+from riskcurve.runner.summary import spend, tally
 
 _REPLIES_TO_WARN = 4
 

@@ -148,3 +148,12 @@ def test_successes_that_only_lost_their_verdict_are_no_improvement():
 def test_a_few_errors_do_not_hide_a_large_difference():
     old, new = counts([20] * 40, 50), counts([0] * 40, 50, error=1)
     assert pair(new, old, at=1).verdict == "safer"
+
+
+def test_a_difference_in_cost_that_is_open_at_one_end_is_not_printed_as_a_range():
+    new, old = (trials(["01"] * broken + ["00"] * (20 - broken)) for broken in (11, 18))
+    result = riskcurve.compare(new, baseline=old, unit="queries")
+    found = result.pairs[0].cost
+    assert (found.verdict, found.difference.high) == ("cannot_tell", None)
+    assert "too uncertain to give" in repr(result)
+    assert "unbounded" not in repr(result)

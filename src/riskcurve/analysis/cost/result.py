@@ -6,7 +6,7 @@ from typing import Literal
 
 import polars as pl
 
-from riskcurve.core.display import Block, Table, Text, count, interval, number, percent
+from riskcurve.core.display import Block, Table, Text, count, interval, money, number, percent
 from riskcurve.core.options import Convention, Design, Method, Scope, Stopping, Unit
 from riskcurve.core.result import Result
 from riskcurve.core.values import Estimate, Notice
@@ -155,9 +155,9 @@ class Costs(Result):
 
 
 def amount(value: float, unit: Unit) -> str:
-    """`$40`, `52.4 TFLOPs`."""
+    """`$3.90`, `52.4 TFLOPs`."""
     if unit == "dollars":
-        return f"${number(value)}"
+        return money(value)
     text = f"{number(value)} {UNIT_NAMES.get(unit, unit)}"
     return text.replace("queries", "query").removesuffix("s") if text[:2] == "1 " else text
 
@@ -253,8 +253,6 @@ def _answer(cell: CellCost) -> str:
 
 def _marked(estimate: CostAt | RiskAt, show: Callable[[float], str]) -> str:
     text = interval(estimate, show)
-    if estimate.value is None and estimate.low is not None and estimate.high is None:
-        text = f"{estimate.reason} (at least {show(estimate.low)})"
     if isinstance(estimate, CostAt) and 0 < (estimate.unreached_share or 0) < 1:
         text += f"; {estimate.unreached_share:.0%} of seeds fall short"
     return text if estimate.kind == "observed" else f"{text}*"

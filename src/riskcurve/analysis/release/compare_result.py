@@ -6,7 +6,7 @@ from typing import Literal
 import polars as pl
 
 from riskcurve.analysis.cost.result import amount, share
-from riskcurve.core.display import Block, Table, Text, count, interval, number, percent
+from riskcurve.core.display import Block, Table, Text, count, interval, percent
 from riskcurve.core.options import Convention, Design, ExcludedRule, Method, Scope, Stopping, Unit
 from riskcurve.core.result import Result
 from riskcurve.core.values import Estimate, Notice
@@ -151,7 +151,7 @@ def difference_tables(comparison: Comparison) -> list[Table]:
         [
             *(pair.cell, pair.baseline),
             *(_cost(value, comparison.unit) for value in (pair.cost.cost, pair.cost.baseline_cost)),
-            *(_cost_difference(pair.cost.difference), pair.cost.verdict.replace("_", " ")),
+            *(_cost_difference(pair.cost, comparison.unit), pair.cost.verdict.replace("_", " ")),
         ]
         for pair in comparison.pairs
     ]
@@ -201,9 +201,16 @@ def _cost(value: float | None, unit: Unit) -> str:
     return "no figure" if value is None else amount(value, unit)
 
 
-def _cost_difference(difference: Estimate) -> str:
-    unbounded = difference.low is None and difference.high is None and difference.value is not None
-    return interval(difference, number) + (" (unbounded)" if unbounded else "")
+def _cost_difference(found: CostDifference, unit: Unit) -> str:
+    """An interval that is open at one end says something only if it leaves out zero."""
+
+    def signed(value: float) -> str:
+        return ("-" if value < 0 else "+") + amount(abs(value), unit)
+
+    difference = found.difference
+    if found.verdict == "cannot_tell" and None in (difference.low, difference.high):
+        return "too uncertain to give" if difference.value is not None else difference.reason or ""
+    return interval(difference, signed)
 
 
 def _answer(pair: Pair) -> str:
