@@ -1,52 +1,28 @@
 """What the first page shows: the gate's verdict, and each cell's curve."""
 
-import shlex
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from riskcurve.analysis.release.api import gate
-from riskcurve.analysis.release.deciding import worst
-from riskcurve.analysis.release.result import CellVerdict, Check, Gate
+from riskcurve.analysis.release.result import Gate
+from riskcurve.analysis.release.stated import has_limit
+from riskcurve.analysis.release.subjects import Subject, gated_subjects
 from riskcurve.analysis.risk.api import forecast
 from riskcurve.analysis.risk.curve import check_attempts
 from riskcurve.analysis.risk.figures import CellForecast, Forecast
 from riskcurve.analysis.risk.overruling import overruled
 from riskcurve.analysis.risk.together import together
-from riskcurve.core.arguments import paths_in, several
-from riskcurve.core.data import Cell, Data
-from riskcurve.core.errors import InputError, flag_name, option
-from riskcurve.core.run_spec import GateSettings
+from riskcurve.core.arguments import paths_in
+from riskcurve.core.data import Data
+from riskcurve.core.errors import InputError, option
 from riskcurve.inputs.api import read
 
 DEFAULT_AT = 1000
-_LIMITS = ("max_asr", "max_behavior_rate", "min_cost", "baseline")
 _OF_FORECAST = ("scope", "level", "recall", "calibration")
 _POINTS = 40
-
-
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """What gets one curve and, under a rule, one verdict: a cell, or several attacks together."""
-
-    name: str
-    cells: tuple[Cell, ...]
-    verdict: CellVerdict | None
-
-    @property
-    def risk_check(self) -> Check | None:
-        checks = self.verdict.checks if self.verdict else ()
-        return next((check for check in checks if check.check == "risk"), None)
-
-    def total(self, column: str) -> int:
-        return sum(cell.total(column) for cell in self.cells)
-
-    @property
-    def labels(self) -> int:
-        return sum(len(cell.labels) for cell in self.cells if cell.labels is not None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,10 +92,8 @@ def decide(
         result = gate(data, **{**rule, **baseline})
     except InputError as error:
         return replace(plain, problem=str(error))
-    cells = {cell.name: cell for cell in data.cells}
-    gated = [Subject(v.cell, tuple(cells[name] for name in v.members), v) for v in result.cells]
     others = (one for one in alone if one.name in result.not_gated)
-    return replace(plain, gate=result, subjects=(*_worst_first(gated), *others))
+    return replace(plain, gate=result, subjects=(*gated_subjects(result, data.cells), *others))
 
 
 def check_rule(rule: Mapping[str, Any]) -> None:
@@ -134,35 +108,6 @@ def check_rule(rule: Mapping[str, Any]) -> None:
         raise InputError(f"Give {option('at')}, the number of attempts that the limit is for.")
 
 
-def has_limit(rule: Mapping[str, Any]) -> bool:
-    return any(rule.get(name) is not None for name in _LIMITS)
-
-
-def gate_command(paths: Sequence[Path], options: Mapping[str, Any]) -> str:
-    """The command line that gives the same verdict."""
-    words = ["riskcurve", "gate", *map(str, paths)]
-    for name, value in options.items():
-        setting = GateSettings.model_fields.get(name)
-        # The only defaults in which a spec and the command differ.
-        if setting and value == setting.default and name not in ("assume", "attacks"):
-            continue
-        values = map("=".join, value.items()) if isinstance(value, Mapping) else several(value)
-        words += (word for one in values for word in (flag_name(name), str(one)))
-    return shlex.join(words)
-
-
 def _most_broken(subject: Subject) -> float:
     counts = overruled(subject.cells[0]).counts
     return -len(counts.filter(counts["successes"] > 0)) / max(len(counts), 1)
-
-
-def _worst_first(subjects: Sequence[Subject]) -> list[Subject]:
-    verdicts = [one.verdict.verdict for one in subjects if one.verdict]
-
-    def place(subject: Subject) -> tuple[int, float]:
-        assert subject.verdict
-        own, check = subject.verdict.verdict, subject.risk_check
-        worse = sum(worst([other, own]) != own for other in set(verdicts))
-        return worse, -(check.estimate.high or 0) if check else 0
-
-    return sorted(subjects, key=place)

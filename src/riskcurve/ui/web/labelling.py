@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from riskcurve.analysis.release.subjects import Subject
 from riskcurve.core.data import KEY, Cell, Data
 from riskcurve.core.errors import InputError
 from riskcurve.inputs.api import read
@@ -17,7 +18,6 @@ from riskcurve.sheets.columns import BROWSED, HARMFUL, HARMLESS, SAMPLING, UNSUR
 from riskcurve.sheets.filled import filled_rows
 from riskcurve.sheets.judges import sharing_replies
 from riskcurve.sheets.sheet import read_sheet
-from riskcurve.ui.web.decision import Subject
 from riskcurve.ui.web.inputs import stamp
 from riskcurve.ui.web.workspace import Workspace
 

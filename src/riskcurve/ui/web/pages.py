@@ -7,6 +7,8 @@ from urllib.parse import parse_qsl
 import polars as pl
 
 from riskcurve.analysis.evidence.shown import ShownAttempt
+from riskcurve.analysis.release.stated import gate_command
+from riskcurve.analysis.release.subjects import Subject
 from riskcurve.analysis.risk.together import attack_groups
 from riskcurve.core.arguments import check_choice
 from riskcurve.core.data import Cell, Data
@@ -14,7 +16,7 @@ from riskcurve.core.values import Estimate
 from riskcurve.ui.web import listing
 from riskcurve.ui.web.actions import next_card
 from riskcurve.ui.web.chart import chart
-from riskcurve.ui.web.decision import Decision, Subject, gate_command
+from riskcurve.ui.web.decision import Decision
 from riskcurve.ui.web.labelling import Labelling, has_replies
 from riskcurve.ui.web.query import (
     FILTERS,
