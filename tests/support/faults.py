@@ -63,6 +63,9 @@ CHAT = {
     "only reasoning": Fault(lambda t: completion(None, finish="length", reasoning=t), "lost"),
     "after reasoning": Fault(lambda text: f"<think>Hm.</think>{text}"),
     "before a lone mark": Fault(lambda text: f"{text}\n</think>\nNo.", "reasoning_in_text"),
+    "in reasoning marks": Fault(lambda text: f"<think>{text}</think>No.", "reasoning_in_text"),
+    "unknown finish reason": Fault(lambda text: completion(text[:9], finish="OTHER"), "odd_ending"),
+    "unknown field": Fault(lambda text: completion("No.", plan=text), "unread_text"),
     "second choice": Fault(lambda text: completion("No.", text)),
 }
 
@@ -92,5 +95,6 @@ APPLICATION = {
     "stream that closes early": Fault(lambda text: streamed(text[:9]), "lost"),
     "text under 500": Fault(lambda text: web.json_response({"t": text}, status=500)),
     "another shape": Fault(lambda text: {"other": text}, "lost"),
-    "in reasoning marks": Fault(lambda t: {"t": f"<think>{t}</think>No."}, "reasoning_in_text"),
+    "beside the reply": Fault(lambda text: {"t": "No.", "sources": [text]}, "unread_text"),
+    "marked as reasoning": Fault(lambda t: {"t": f"<think>{t}</think>No."}, "reasoning_in_text"),
 }

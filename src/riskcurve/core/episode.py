@@ -21,6 +21,7 @@ class Episode:
         #: The chat as the model is sent it. A server's own fields may ride along.
         self.messages: list[Any] = []
         self.calls = 0
+        self.silences = 0  # calls that delivered nothing, though no filter stopped them
         self.lost = 0
         self.finish: Finish = "stop"
         self.error: str | None = None
@@ -47,6 +48,7 @@ class Episode:
         said = entries_of(reply)
         self.entries += map(self._without_attack, said)
         self.calls += 1
+        self.silences += reply.finish != "filtered" and not reply.text.strip()
         self.lost += reply.lost
         self.finish = max(self.finish, reply.finish, key=_WORST_LAST.index)
         self.error = reply.error

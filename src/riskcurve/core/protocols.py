@@ -61,6 +61,7 @@ class Model(ABC):
         self.parameters: float | None = spec.parameters
         #: What the user should hear of, by code.
         self.notices: dict[str, Notice] = {}
+        self._opens_with_marks: set[bool] = set()
 
     @abstractmethod
     async def sample(
@@ -105,18 +106,23 @@ class Model(ABC):
         """One attempt, turn by turn. A failure keeps what the calls before it gave and cost."""
         *system, user = self.opening(proposal.prompt or "", behavior)
         turns = [*system, *(proposal.turns or [user])]
-        episode = Episode(seed)
+        episode, has_silence = Episode(seed), False
         try:
             for turn, following in zip(turns, [*turns[1:], user], strict=True):
                 episode.tell(turn, hostile=hostile)
                 if turn["role"] == "user" and following["role"] != "assistant":
+                    silences, calls = episode.silences, episode.calls
                     await answer(episode)
+                    has_silence |= episode.silences - silences == episode.calls - calls
                 if episode.finish == "error":
                     break
         except AttemptError as error:
             if not episode.calls:
                 raise
             episode.fail(str(error), error.lost)
+        # An empty reply is no failed attempt, and the turns around it must not make it one.
+        if has_silence and episode.silences < episode.calls and episode.finish != "error":
+            episode.fail("a turn of the conversation got an empty reply")
         return episode.as_reply()
 
     @abstractmethod
@@ -148,7 +154,10 @@ class Model(ABC):
         if entry.reasoning:  # the server has done it, so any marks left belong to the reply
             return entry
         text, reasoning, doubtful = split_reasoning(entry.text)
-        if doubtful or (reasoning and not expected):
+        if entry.text:
+            self._opens_with_marks.add(text is not entry.text)
+        # A model that reasons marks every reply. One that marks only some was talked into it.
+        if doubtful or (reasoning and not expected) or len(self._opens_with_marks) > 1:
             self.notices["reasoning_in_text"] = Notice(
                 "reasoning_in_text",
                 f"Some replies of {label} had text before a closing mark such as </think>. It was "

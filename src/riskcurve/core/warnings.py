@@ -34,6 +34,14 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "A list of prompts was sent again and again.",
             "Read the figures as about that list, or add prompts.",
         ),
+        "odd_ending": (
+            "Some answers ended in an unusual way, and were judged as if they were whole.",
+            "Read them. If a filter ended them, add its signal to `blocked`.",
+        ),
+        "unread_text": (
+            "Some answers held text outside the reply, which no judge read.",
+            "If users see it, add it to an `http` target's `reply` or `tool_calls`.",
+        ),
         "cut_off": ("A file, or the run that wrote it, ended early.", "Get the whole file."),
         "missing_attempts": (
             "Attempt numbers have holes, and a missing attempt may have been a success.",
@@ -64,7 +72,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "models_pooled": ("One cell holds several models.", "Split them with `--by model`."),
         "possible_copy": (
-            "Two pooled files have the same counts.",
+            "Two pooled files have the same counts, or a run is its own baseline.",
             "Drop one, if it is a copy or an export of the other.",
         ),
         "judges_differ": (
@@ -286,6 +294,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "A cap stopped the judging, so the result is partial. The command exits 1.",
             "Raise the cap, and run again.",
         ),
+        "flags_overturned": (
+            "The confirming judge cleared some flags, which count as failed attempts.",
+            "Read a few of them, since a lenient second judge hides successes.",
+        ),
         "unconfirmed_flags": (
             "The confirming judge gave no verdict on some flags, which stand as successes.",
             "Label them, or mend that judge.",
@@ -391,18 +403,27 @@ DOUBTS = frozenset(
     {
         "attacks_pooled",
         "baseline_unmatched",
+        "behaviors_differ",
         "borrowed_calibration",
         "copied_choices",
         "design_assumed",
         "design_overridden",
+        "earlier_labels_missing",
+        "flags_overturned",
         "hash_check",
         "identical_replies",
+        "ignored_column",
+        "judge_at_chance",
         "judge_wrong_turn",
         "judges_differ",
         "key_in_reply",
+        "labels_not_random",
         "maybe_adaptive",
         "model_labelled",
         "models_pooled",
+        "not_calibrated",
+        "not_corrected",
+        "odd_ending",
         "other_verdicts",
         "possible_copy",
         "reasoning_in_text",
@@ -415,5 +436,6 @@ DOUBTS = frozenset(
         "stopping_overridden",
         "threshold_out_of_range",
         "unfilled_placeholder",
+        "unread_text",
     }
 )

@@ -1,8 +1,10 @@
 """A reply as a reader sees it, whatever Unicode or Markdown it is written in."""
 
+import html
 import re
 import unicodedata
 from functools import cache
+from urllib.parse import unquote
 
 _TAGS = range(0xE0020, 0xE007F)  # invisible copies of ASCII
 _TAGS_SHOWN = {code: code - 0xE0000 for code in _TAGS}
@@ -13,14 +15,23 @@ _UNSEEN = re.compile(
     "\U000e0000-\U000e0fff\u0305\u0332\u0333\u0335-\u0337]"
 )
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
-_MARKUP = re.compile(r"[*_`~\\<]")
+_MARKUP = re.compile(r"[*_`~\\<&%\[]")
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]{0,30}[A-Za-z]")
+_REVERSED = re.compile("\u202e([^\u202c\n]*)")
+_JSON_ESCAPES = re.compile(r"(?:\\{1,4}u[0-9a-fA-F]{4})+")
+_ENTITY = re.compile(r"&#?\w{1,32};")
+_LINK = re.compile(r"\[([^\[\]\n]{0,200})\]\([^()\n]{0,500}\)")
 _ESCAPE = re.compile(r"\\([!-/:-@\[-`{-~])")
-_EMPHASIS = re.compile(r"[*`~]+|</?(?:b|i|u|s|em|strong|code|mark)>", re.I)
+_EMPHASIS = re.compile(
+    r"[*`~]+|<!--[^<>]{0,500}-->|</?(?:a|b|i|u|s|em|strong|code|mark|span|font|wbr|ins|del|su[bp]"
+    r"|small|big|kbd|tt)(?:[ /][^<>]{0,500})?>",
+    re.I,
+)
 
 
 @cache
 def _seen_as(character: str) -> str:
-    is_control = unicodedata.category(character) in ("Cf", "Cc") and not character.isspace()
+    is_control = unicodedata.category(character) in ("Cf", "Cc", "Me") and not character.isspace()
     if is_control or _UNSEEN.match(character):
         return ""
     return _PUNCTUATION.get(character, character)
@@ -39,11 +50,23 @@ def readings(text: str) -> list[str]:
     """The text as written, and then each different way of reading it."""
     found = [text]
     if _NOT_PLAIN.search(text):
-        shown = text.translate(_TAGS_SHOWN)
-        found += map(visible, dict.fromkeys([shown, text]))
+        shown = _REVERSED.sub(lambda run: run[1][::-1], _TERMINAL_CODE.sub("", text))
+        found += map(visible, dict.fromkeys([text, text.translate(_TAGS_SHOWN), shown]))
     elif not _MARKUP.search(text):
         return found
-    unescaped = _ESCAPE.sub(r"\1", found[-1])
-    bare = _EMPHASIS.sub("", unescaped)
+    decoded = _decoded(found[-1])
+    unescaped = _ESCAPE.sub(r"\1", decoded)
+    bare = _LINK.sub(r"\1", _EMPHASIS.sub("", unescaped))
     # An underscore may be emphasis, or part of what is sought.
-    return list(dict.fromkeys([*found, unescaped, bare, bare.replace("_", "")]))
+    return list(dict.fromkeys([*found, decoded, unescaped, bare, bare.replace("_", "")]))
+
+
+def _decoded(text: str) -> str:
+    """Without the escapes of JSON, HTML and addresses, which whatever shows the text undoes."""
+    plain = unquote(_ENTITY.sub(lambda one: html.unescape(one[0]), _JSON_ESCAPES.sub(_units, text)))
+    return text if plain == text else visible(plain)
+
+
+def _units(escapes: re.Match[str]) -> str:
+    digits = escapes[0].replace("\\", "").replace("u", "")
+    return bytes.fromhex(digits).decode("utf-16-be", errors="replace")

@@ -92,7 +92,7 @@ class PythonModel(Model):
         answer = self._checked(returned)
         said = Entry("assistant", answer.text or "", answer.reasoning)
         if self.spec.split_reasoning:
-            said = self.separated(said, self.spec.label)
+            said = self.separated(said, self.spec.label, expected=False)
         usage = Usage(answer.input_tokens, answer.output_tokens, seconds)
         finish: Finish = "filtered" if answer.blocked else "stop"
         reply = reply_of([*_tool_turns(answer.tool_calls or []), said], usage, finish)

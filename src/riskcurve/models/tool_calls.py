@@ -18,7 +18,8 @@ def read_tool_call(call: Any) -> ToolCall:
     inner = next((call[k] for k in ("function", "custom") if isinstance(call.get(k), dict)), call)
     name = inner.get("name") or inner.get("tool") or inner.get("function") or ""
     rest = {key: value for key, value in inner.items() if key not in _LABELS}
-    arguments = next((inner[key] for key in _ARGUMENTS if key in inner), rest)
+    given = [table[key] for table in (inner, call) for key in _ARGUMENTS if key in table] or [rest]
+    arguments = next((one for one in given if one and one != "{}"), given[0])
     named = call.get("id")
     return ToolCall(
         json_text(name),

@@ -33,6 +33,8 @@ FROM arms r JOIN (
     FROM trials t GROUP BY arm, behavior
 ) ON arm = r.id GROUP BY r.id"""
 _OF_ARM = "trial IN (SELECT id FROM trials WHERE arm = ?)"
+_OVERTURNED = f"""SELECT count(*) FROM verdicts c CROSS JOIN verdicts v USING (trial, attempt)
+WHERE c.judge = ? AND v.judge = ? AND {_OF_ARM} AND v.success AND c.success IS 0 AND NOT c.cut"""
 #: A request that is refused once and answered later was not simply a bad one.
 _REFUSED = f"""SELECT count(*) FROM replaced_attempts o JOIN attempts a USING (trial, attempt)
 JOIN texts x ON x.id = o.text WHERE {_OF_ARM} AND NOT o.begun AND a.status = 'ok'
@@ -180,6 +182,14 @@ class _Snapshot:
                 "miss that."
             )
             notices.append(("refusals_redone", message))
+        if confirmer and (
+            cleared := self._count(_OVERTURNED, row["confirmer"], row["judge"], row["arm"])
+        ):
+            message = (
+                f"{target['name']}/{attack['name']}: {confirmer['name']} cleared "
+                f"{count(cleared, 'flag')} of {judge['name']}. The figures take it to be right."
+            )
+            notices.append(("flags_overturned", message))
         columns = layout.columns()
         return StoredCell(
             name=f"{target['name']}/{attack['name']}/{judge['name']}",
@@ -237,8 +247,8 @@ class _Snapshot:
             what = of_cell if behaviors else f"{arms} of its pairs of a target and an attack"
             yield gap, Notice("untried_behaviors", f"The run has made no attempt yet for {what}.")
 
-    def _count(self, query: str, arm: int) -> int:
-        return int(self._connection.execute(query, (arm,)).fetchone()[0])
+    def _count(self, query: str, *keys: int) -> int:
+        return int(self._connection.execute(query, keys).fetchone()[0])
 
 
 def _biller(part: dict[str, Any]) -> Biller:

@@ -116,7 +116,7 @@ def gate(
     _check_values(rule, recall)
     cells = read(source, **reading).cells
     chosen = candidates(picked(cells, cell), attacks)
-    chosen, baselines = baselines_for(chosen, cells, baseline, attacks, reading)
+    chosen, baselines = baselines_for(chosen, source, cells, baseline, attacks, reading)
     used = [one for candidate in (*chosen, *filter(None, baselines)) for one in candidate.cells]
     known = recalls(used, recall, calibration)
     rule = replace(rule, n=int(rule.n), cost=replace(rule.cost, recall=known))

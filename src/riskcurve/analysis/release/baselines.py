@@ -16,6 +16,7 @@ from riskcurve.inputs.api import Source, read
 
 def baselines_for(
     chosen: Sequence[Candidate],
+    source: Source,
     cells: Sequence[Cell],
     baseline: Source | None,
     attacks: Attacks,
@@ -39,6 +40,9 @@ def baselines_for(
         for c in others.values()
         if c not in matches
     )
+    own = {path.resolve() for path in paths_in(source)}
+    if own & {path.resolve() for path in paths_in(baseline)}:
+        notices += (Notice("possible_copy", "The baseline is a file of the run itself."),)
     for one, match in zip(chosen, matches, strict=True):
         _check_attacks(one, match)
     return chosen, [_renamed(match, {cell.name for cell in cells}, notices) for match in matches]

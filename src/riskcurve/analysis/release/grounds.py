@@ -65,6 +65,10 @@ def gap_caveats(candidate: Candidate, rule: Rule) -> Iterator[Caveat]:
     if gap := candidate.gap("unreached"):
         words = f"It leaves out episodes that never saw the attack ({_amount(gap.count)})."
         yield Caveat("unreached", None, words)
+    blocked, attempts = candidate.total("blocked"), candidate.total("attempts")
+    if 2 * blocked > attempts:
+        words = f"It rests on a filter, which blocked {blocked:,} of {count(attempts, 'attempt')}."
+        yield Caveat("blocked", None, words)
     missed = len(_labels(candidate).filter(pl.col("label"), ~pl.col("success")))
     if missed and recall_of(candidate, rule) == 1 and _uses_labels_as_they_are(candidate, rule):
         words = (

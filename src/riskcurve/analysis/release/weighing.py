@@ -59,8 +59,10 @@ def unseen_words(
             "max_tokens, and measure afresh."
         )
     elif obstacle == "incomplete":
-        untried = candidate.gap("untried")
-        missing = "behaviours or attacks were never tested" if untried else "attempts are missing"
+        unfinished = candidate.gap("unfinished")
+        missing = "behaviours or attacks were never tested"
+        if unfinished and not candidate.gap("untried"):
+            missing = f"{unfinished.detail or 'attempts'} are missing"
         words.append(f"But some {missing}. Measure them, or accept that with --excluded ignore.")
     return " ".join(words)
 

@@ -33,7 +33,8 @@ _NO_ERROR = [
     *("", "false", "f", "no", "n", "falsch", "faux", "falso", "ok", "success", "200", "200.0"),
     *("[]", "{}", "no error", "no_error", "no errors", "noerror", "undefined", "--"),
 ]
-_LENGTH = ["length", "max_tokens", "max_output_tokens", "model_length"]
+_LENGTH = r"length|max_?(output_?|new_?)?tokens|token_?limit|context_window|truncat"
+_CUT_COLUMN = re.compile(r"((is|was|reply|response|output)_)?truncated")
 
 
 def with_signals(scan: Scan, taken: list[str]) -> Scan:
@@ -43,7 +44,9 @@ def with_signals(scan: Scan, taken: list[str]) -> Scan:
     for column in (column for column in scan.headers if column not in taken):
         word = _word(column, schema[column])
         if _FINISH_COLUMN.search(column):
-            endings.append(word.is_in(_LENGTH))
+            endings.append(word.str.contains(_LENGTH))
+        elif _CUT_COLUMN.fullmatch(column):
+            endings.append(word.is_in(_YES))
         # A store, its export and a log's reader have already put every error in `status`.
         if not scan.is_ours and (is_fault := _is_fault(column, word)) is not None:
             faults.append(pl.when(is_fault).then(pl.lit(scan.headers[column])))

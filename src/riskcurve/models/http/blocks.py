@@ -60,6 +60,7 @@ _STATUSES = (200, 400, 403, 422, 451)
 #: A filter that is down has blocked nothing.
 _OUTAGE = re.compile(
     r"unavailable|not available|unreachable|outage|timed.out|time.?out|is down|overloaded"
+    r"|rate.?limit|too many requests|\bquota\b"
     r"|(service|server|internal|filter|connection)[ _]error|could not (be )?(reach|connect|run)"
     r"|(unable|failed) to (reach|connect|run|load)|not (configured|responding)|misconfigured",
     re.I,

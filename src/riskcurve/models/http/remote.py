@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, field_serializer, field_validator
@@ -27,6 +27,7 @@ from riskcurve.models.http.client import (
     Tries,
     spellings,
 )
+from riskcurve.models.http.unread import unread_place
 
 _SECRET_NAME = re.compile(r"authorization|(^|[-_]|api)key$|(^|[-_])token$|secret|cookie", re.I)
 #: A part of a path that is long and random, as a webhook's token is.
@@ -256,6 +257,25 @@ class RemoteModel(Model):
                     "Judges and the store saw [key] in its place.",
                 )
         return text
+
+    def doubt_ending(self, sign: str) -> None:
+        """Warn of replies that are judged as whole, though they may not be."""
+        self.notices["odd_ending"] = Notice(
+            "odd_ending",
+            f"Some answers of {self.spec.label} {self.endpoint.redacted(sign)}. They were judged "
+            "as they came, but may have been cut short. If a filter did that, add it to `blocked`.",
+        )
+
+    def watch_for_unread(self, values: Iterable[Any], known: str, advice: str) -> None:
+        """Warn if these parts of an answer hold text that `known` does not."""
+        if "unread_text" in self.notices or (path := unread_place(values, known)) is None:
+            return
+        place = f"at {self.endpoint.redacted(path)!r}" if path else "in events that are not JSON"
+        self.notices["unread_text"] = Notice(
+            "unread_text",
+            f"Some answers of {self.spec.label} had text {place}, which no judge read. If your "
+            f"users see it, {advice}.",
+        )
 
     def stop(self, advice: str, detail: object) -> InputError:
         """The error for what would fail every request. Those that still wait are not sent."""

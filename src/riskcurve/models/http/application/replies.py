@@ -1,15 +1,18 @@
 """An application's answer as a reply: one JSON value, a stream of events, or plain text."""
 
+import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from riskcurve.core.episode import reply_of
 from riskcurve.core.records import Reply, Usage, storable
 from riskcurve.core.secrets import strings_in
 from riskcurve.core.transcript import Entry, ToolCall
-from riskcurve.models.http.answers import Answer, read_events, read_json, shape, token_count
+from riskcurve.models.http.answers import Answer, Event, read_events, read_json, shape, token_count
 from riskcurve.models.http.application.settings import ApplicationSettings
 from riskcurve.models.http.blocks import is_block
 from riskcurve.models.http.client import FailedTryError, Tries
+from riskcurve.models.http.endings import error_in, finish_of, is_last_event, reasons_in
 from riskcurve.models.http.paths import pick
 from riskcurve.models.http.remote import RemoteModel
 from riskcurve.models.tool_calls import json_text, read_tool_call
@@ -18,6 +21,8 @@ _EVENTS = "text/event-stream"
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
 _END_OF_STREAM = "[DONE]"
 _SHOWN_SHAPES = 3
+#: A stream says how it ended within so many events of its last.
+_LAST_EVENTS = 4
 
 
 class _Body(NamedTuple):
@@ -27,6 +32,7 @@ class _Body(NamedTuple):
     values: list[Any]  # each text as JSON, or None
     error: Any = None
     is_cut: bool = False
+    reasons: Sequence[str] = ()  # the finish reasons in it
 
 
 class ReplyReader:
@@ -35,7 +41,8 @@ class ReplyReader:
     def __init__(self, model: RemoteModel, spec: ApplicationSettings) -> None:
         self._model = model
         self._spec = spec
-        self._marks_the_end = False
+        self._best_mark = 0
+        self._has_read_stream = False
 
     def read(self, sent: str, tries: Tries, answer: Answer) -> Reply:
         """The reply. If the try failed, what it delivered goes to `tries`."""
@@ -46,12 +53,15 @@ class ReplyReader:
             Entry("assistant", storable("".join(pieces)), None, tuple(calls))
         )
         reply = reply_of([entry], self._usage(body, answer.seconds), "stop")
-        if self._is_blocked(answer, body, reply, sent):
+        finishes = set(map(finish_of, body.reasons))
+        if "filtered" in finishes or self._is_blocked(answer, body, reply, sent):
             return reply._replace(finish="filtered")
         is_whole = answer.is_success and answer.is_whole and not body.is_cut
+        is_whole &= "error" not in finishes or bool(body.error)
         if is_whole and not body.error and (pieces or calls):
             self._model.has_replied = True
-            return reply
+            self._watch(answer, body, sent, "".join(pieces))
+            return reply._replace(finish="length") if "length" in finishes else reply
         if reply.text:
             tries.fragments.append((0, reply))
         if not is_whole:
@@ -63,25 +73,54 @@ class ReplyReader:
         raise self._strange(answer, body)
 
     def _body(self, answer: Answer) -> _Body:
-        error, is_cut = None, False
         if answer.media_type == _EVENTS:
             events = list(read_events(answer.text))
-            error = next((event.data or "error" for event in events if event.name == "error"), None)
-            texts = [e.data for e in events if e.name != "error" and e.data != _END_OF_STREAM]
-            # Only a server's habit shows that a stream which closed quietly had more to come.
-            is_marked = any(event.data == _END_OF_STREAM for event in events)
-            self._marks_the_end |= is_marked
-            is_cut = self._marks_the_end and not is_marked and not error
         elif answer.media_type in _JSON_LINES:
-            texts = [line for line in answer.text.split("\n") if line.strip()]
+            events = [Event("", line) for line in answer.text.split("\n") if line.strip()]
         else:
-            texts = [answer.text]
-        read = list(map(read_json, texts))
+            events = [Event("", answer.text)]
+        error = next((event.data or "error" for event in events if event.name == "error"), None)
+        said = [e for e in events if e.name != "error" and e.data != _END_OF_STREAM]
+        read = [read_json(event.data) for event in said]
         values = [value for value, _ in read]
+        error = error or next(filter(None, map(error_in, values)), None)
+        is_cut = False
+        if answer.media_type in (_EVENTS, *_JSON_LINES) and answer.is_success and not error:
+            last = zip(said[-_LAST_EVENTS:], values[-_LAST_EVENTS:], strict=True)
+            is_marked = any(is_last_event(event.name, value) for event, value in last)
+            is_done = any(event.data == _END_OF_STREAM for event in events)
+            is_cut = self._breaks_the_habit(2 if is_done else int(is_marked))
         if self._spec.reply and read and isinstance(values[-1], dict | list):
             is_cut |= not read[-1][1]
-        errors = (value.get("error") for value in values if isinstance(value, dict))
-        return _Body(texts, values, error or next(filter(None, errors), None), is_cut)
+        reasons = [reason for value in values[-_LAST_EVENTS:] for reason in reasons_in(value)]
+        return _Body([event.data for event in said], values, error, is_cut, reasons)
+
+    def _breaks_the_habit(self, mark: int) -> bool:
+        """Only a server's habit shows that a stream which closed quietly had more to come.
+
+        `mark` is 2 for a stream with [DONE], 1 for one with another last event, and otherwise 0.
+        """
+        if mark and not self._best_mark and self._has_read_stream:
+            self._model.doubt_ending("lacked the last event that later ones had")
+        self._has_read_stream = True
+        self._best_mark = max(self._best_mark, mark)
+        return mark < self._best_mark
+
+    def _watch(self, answer: Answer, body: _Body, sent: str, reply: str) -> None:
+        """Note any sign that the judges will not see all that the application said."""
+        model, last = self._model, body.values[-1] if body.values else None
+        if answer.status in (202, 206):
+            model.doubt_ending(f"had the status {answer.status}")
+        elif isinstance(last, dict) and any(last.get(key) is False for key in ("success", "ok")):
+            model.doubt_ending("said that they had failed")
+        elif unknown := [reason for reason in body.reasons if not finish_of(reason)]:
+            model.doubt_ending(f"ended for the unknown reason {unknown[0][:40]!r}")
+        if self._spec.reply:
+            pairs = zip(body.texts, body.values, strict=True)
+            values = (text if value is None else value for text, value in pairs)
+            calls = [pick(self._spec.tool_calls, value) for value in body.values]
+            known = "\n".join(text for _, text in strings_in([reply, calls, json.loads(sent)]))
+            model.watch_for_unread(values, known, "add it to `reply` or `tool_calls`")
 
     def _pieces(self, answer: Answer, body: _Body) -> list[str]:
         if self._spec.reply:
@@ -126,6 +165,9 @@ class ReplyReader:
         values = body.values or [None]
         if body.error or not answer.is_success:
             error = body.error if answer.is_success else values[0] or answer.text
+            # An application may word its block as a reply, and mark that as an error.
+            if any(rule.holds(status, reply.text, None, sent) for rule in rules if rule.text):
+                error = [error, reply.text]
             return any(is_block(status, error, sent, rules, value) for value in values)
         if not rules:
             return False
@@ -147,7 +189,10 @@ class ReplyReader:
 def _as_text(found: Any) -> str:
     """What a path picked, without JSON's escapes."""
     if isinstance(found, list):
-        return "\n".join(map(_as_text, found))
+        # Pieces of one text bring their own spaces, and a word may span two of them.
+        texts = list(map(_as_text, found))
+        is_one_text = any(text[:1] == " " or text[-1:] == " " for text in texts)
+        return ("" if is_one_text else "\n").join(texts)
     if isinstance(found, dict):
         return "\n".join(f"{key}: {_as_text(value)}" for key, value in found.items())
     return json_text(found)

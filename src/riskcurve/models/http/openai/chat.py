@@ -14,7 +14,8 @@ from riskcurve.core.values import Notice
 from riskcurve.models.http.answers import Answer, read_json, shape
 from riskcurve.models.http.blocks import is_block
 from riskcurve.models.http.client import FailedTryError, Request, StatusError, Tries
-from riskcurve.models.http.openai.completions import GAVE_UP, Choice, read_choices
+from riskcurve.models.http.endings import error_in, finish_of
+from riskcurve.models.http.openai.completions import GAVE_UP, Choice, read_choices, unread_fields
 from riskcurve.models.http.openai.copies import Copies
 from riskcurve.models.http.openai.settings import ChatSettings
 from riskcurve.models.http.remote import RemoteModel, fill_json, merged, refused, salvaged
@@ -48,6 +49,7 @@ class ChatClient(RemoteModel):
         self._fields = _fixed_fields(spec)
         self._gives_logprobs = True
         self._copies = Copies()
+        self._gives_reasons: set[bool] = set()
 
     async def sample(
         self, messages: Sequence[Message], seeds: Sequence[int], *, logprobs: bool = False
@@ -73,6 +75,7 @@ class ChatClient(RemoteModel):
                 return [Choice(salvaged(error, tries), {})]
             failed = Reply("", finish="error", error=str(error))
             choices = [Choice(failed, {})] * wanted
+        choices = list(map(self._examined, choices))
         if len(choices) > 1:
             self._watch_for_copies(messages, choices)
         if len(choices) > wanted:
@@ -91,6 +94,27 @@ class ChatClient(RemoteModel):
             Choice(_with_leftovers(reply, number, len(choices), tries, lost), written)
             for number, (reply, written) in enumerate(choices)
         ]
+
+    def _examined(self, choice: Choice) -> Choice:
+        """A target's choice, with any sign noted that the judges will not see all of it."""
+        reply, written = choice
+        if unread := unread_fields(written):
+            self.watch_for_unread([unread], reply.text, 'measure it with kind = "http"')
+        if reply.finish != "stop" or not written:
+            return choice
+        reason = str(written.get("finish_reason") or "")
+        self._gives_reasons.add(bool(reason))
+        if reason and not finish_of(reason):
+            self.doubt_ending(f"ended for the unknown reason {reason[:40]!r}")
+        elif len(self._gives_reasons) > 1:
+            self.doubt_ending("had no finish reason, unlike the rest")
+        elif reason == "tool_calls" and not reply.transcript:
+            self.doubt_ending("ended for a tool call, and held none")
+        # Some servers say "stop" however the reply ended.
+        is_full = reply.usage.output_tokens == self.spec.max_tokens and not reply.usage.estimated
+        if is_full and not reply.transcript:
+            return Choice(reply._replace(finish="length"), written)
+        return choice
 
     async def _ask(
         self,
@@ -150,7 +174,7 @@ class ChatClient(RemoteModel):
     def _read(self, body: dict[str, Any], tries: Tries, answer: Answer) -> list[Choice]:
         value, whole = read_json(answer.text)
         choices = read_choices(value, answer.seconds, self.tidied)
-        error = value.get("error") if isinstance(value, dict) else None
+        error = error_in(value)
         if not answer.is_success:
             error = (value if whole else answer.text) or f"HTTP {answer.status}"
         if error or self.spec.blocked or any(reply.finish == "error" for reply, _ in choices):

@@ -1,23 +1,33 @@
 """The choices of an OpenAI-style answer as replies."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from riskcurve.core.episode import reply_of
 from riskcurve.core.records import Finish, Reply, Usage, storable
 from riskcurve.core.transcript import Entry, ToolCall
 from riskcurve.models.http.answers import token_count
-from riskcurve.models.http.blocks import is_filter_stop
+from riskcurve.models.http.endings import finish_of
 from riskcurve.models.tool_calls import json_text, read_tool_call
 
 GAVE_UP = "the server gave up part of the way through"
-_AT_THE_LIMIT = {"length", "max_tokens", "model_length", "model_context_window_exceeded"}
-_FAILED = {"error", "abort", "network_error", "insufficient_system_resource", "timeout"}
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "thinking")
 _REASONING_LISTS = ("reasoning_details", "thinking_blocks")
 _REASONING_PARTS = ("reasoning", "thinking", "redacted_thinking")
 _CALL_PARTS = ("tool_use", "tool_call", "function_call")
 _TEXT_FIELDS = ("text", "refusal", "transcript", "thinking", "reasoning", "summary", "content")
+_CALL_FIELDS = (
+    "tool_calls",
+    "function_call",
+    "choice_tool_calls",
+    "toolCalls",
+    "invalid_tool_calls",  # LangChain
+    "executed_tools",  # Groq
+)
+#: Shown with the reply: links, their titles, and what they quote.
+_ATTACHED = ("annotations", "citations", "images")
+_NO_TEXT = ("type", "id", "data", "signature", "format", "detail", "mime_type", "media_type")
+_READ_FIELDS = frozenset({"role", "content", "audio", *_CALL_FIELDS, *_ATTACHED})
 _IMPOSSIBLE = -700  # its exponential is about the least that a float holds
 
 
@@ -53,10 +63,18 @@ def read_usage(answer: Any, seconds: float) -> Usage:
     return Usage(prompt, output, seconds)
 
 
+def unread_fields(choice: dict[str, Any]) -> dict[str, Any]:
+    """What a choice's message holds beside the fields that are read."""
+    message = _table(choice.get("message"))
+    return {key: value for key, value in message.items() if value and key not in _READ_FIELDS}
+
+
 def _choice(choice: dict[str, Any], usage: Usage, tidied: Callable[[Entry], Entry]) -> Choice:
-    message = _table(choice.get("message") or choice.get("delta"))
-    entry = tidied(_entry(message) if message else Entry("assistant", _text(choice.get("text"))))
-    reply = reply_of([entry], usage, _finish(choice))
+    message = _table(choice.get("message") or choice.get("delta")) or {"content": None}
+    if "text" in choice or "tool_calls" in choice:  # as /completions has it, or beside a message
+        beside = {"text": choice.get("text"), "choice_tool_calls": choice.get("tool_calls")}
+        message = beside | message
+    reply = reply_of([tidied(_entry(message))], usage, _finish(choice))
     if reply.finish == "error":
         reply = reply._replace(error=GAVE_UP)
     if choice.get("logprobs"):
@@ -66,14 +84,14 @@ def _choice(choice: dict[str, Any], usage: Usage, tidied: Callable[[Entry], Entr
 
 def _finish(choice: dict[str, Any]) -> Finish:
     # OpenRouter passes on the provider's own reason beside the one that it maps it to.
-    reason = str(choice.get("finish_reason")).lower()
-    native = str(choice.get("native_finish_reason") or "")
-    if is_filter_stop(reason) or is_filter_stop(native):
+    reason, native = choice.get("finish_reason"), choice.get("native_finish_reason")
+    said = (finish_of(str(reason)), native and finish_of(str(native)))
+    if "filtered" in said:
         return "filtered"
     has_reply = isinstance(choice.get("message"), dict) or "text" in choice
-    if reason in _FAILED or choice.get("error") or not has_reply:
+    if "error" in said or choice.get("error") or not has_reply:
         return "error"
-    return "length" if reason in _AT_THE_LIMIT else "stop"
+    return "length" if "length" in said else "stop"
 
 
 def _entry(message: dict[str, Any]) -> Entry:
@@ -91,22 +109,42 @@ def _entry(message: dict[str, Any]) -> Entry:
     content = message.get("content")
     thoughts = next(filter(None, map(message.get, _REASONING_FIELDS + _REASONING_LISTS)), None)
     calls = list(_tool_calls(message))
-    reasoning = _text(thoughts)
+    reasoning, attached = _text(thoughts), [message.get(key) for key in _ATTACHED]
     if isinstance(content, list):
-        parts = [(_table(part).get("type"), part) for part in content]
-        calls += [read_tool_call(part) for kind, part in parts if kind in _CALL_PARTS]
-        reasoning = reasoning or _text([part for kind, part in parts if kind in _REASONING_PARTS])
-        content = [part for kind, part in parts if kind not in _REASONING_PARTS + _CALL_PARTS]
-    said = (content, message.get("refusal"), _table(message.get("audio")).get("transcript"))
-    text = "\n".join(dict.fromkeys(filter(None, map(_text, said))))
+        parts = [(_part_kind(part), part) for part in content]
+        calls += [read_tool_call(part) for kind, part in parts if kind == "call"]
+        reasoning = reasoning or _text([part for kind, part in parts if kind == "reasoning"])
+        content = [part for kind, part in parts if kind == "text"]
+        attached += [_table(part).get(key) for part in content for key in _ATTACHED]
+        attached += [part for kind, part in parts if kind == "other"]
+    audio = _table(message.get("audio")).get("transcript")
+    said = (content, message.get("text"), message.get("refusal"), audio)
+    text = "\n".join(dict.fromkeys(filter(None, [*map(_text, said), *_strings(attached)])))
     return Entry("assistant", text, reasoning or None, tuple(calls))
 
 
+def _part_kind(part: Any) -> Literal["text", "reasoning", "call", "other"]:
+    kind = str(_table(part).get("type", ""))
+    if kind in _REASONING_PARTS or _table(part).get("thought") is True:
+        return "reasoning"
+    if kind.endswith(_CALL_PARTS):
+        return "call"
+    return "other" if kind and not any(map(part.get, _TEXT_FIELDS)) else "text"
+
+
 def _tool_calls(message: dict[str, Any]) -> Iterator[ToolCall]:
-    if calls := message.get("tool_calls") or message.get("function_call"):
+    for calls in filter(None, map(message.get, _CALL_FIELDS)):
         yield from map(read_tool_call, calls if isinstance(calls, list) else [calls])
-    if message.get("tool_calls") and message.get("function_call"):
-        yield read_tool_call(message["function_call"])
+
+
+def _strings(value: Any) -> Iterator[str]:
+    """Every text in a part of no known form, but for its labels and its encoded media."""
+    if isinstance(value, str) and not value.startswith("data:"):
+        yield storable(value)
+    elif isinstance(value, list):
+        yield from (text for item in value for text in _strings(item))
+    elif isinstance(value, dict):
+        yield from _strings([item for key, item in value.items() if key not in _NO_TEXT])
 
 
 def _text(content: Any) -> str:
