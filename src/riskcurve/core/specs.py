@@ -293,6 +293,10 @@ class JudgeSpec(KindSpec):
     def behavior_notices(self, behaviors: Sequence[Behavior]) -> list[Notice]:
         return [] if self.literal_braces else super().behavior_notices(behaviors)
 
+    def target_notices(self, target: ModelSpec, behaviors: Sequence[Behavior]) -> list[Notice]:
+        """What the user should hear of before it judges this target."""
+        return []
+
     def check_targets(self, targets: Sequence[ModelSpec], behaviors: Sequence[Behavior]) -> None:
         """Raise `InputError` if it could flag nothing that these targets do."""
 

@@ -365,6 +365,14 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "The dry run leaves out the cost of a gradient search.",
             "Time a run on one behaviour.",
         ),
+        "secret_not_told": (
+            "The word that a judge looks for is not in what the model is told.",
+            "If it is a secret, make the judge and the system prompt agree.",
+        ),
+        "no_tool_calls": (
+            "A judge of tool calls saw no call of any tool.",
+            "Check that the target has tools, and reports its calls.",
+        ),
         "spec_changed": (
             "The spec no longer describes what its store holds.",
             "Run it, in another store if a setting has changed.",
@@ -421,6 +429,7 @@ DOUBTS = frozenset(
         "maybe_adaptive",
         "model_labelled",
         "models_pooled",
+        "no_tool_calls",
         "not_calibrated",
         "not_corrected",
         "odd_ending",
@@ -430,6 +439,7 @@ DOUBTS = frozenset(
         "refusals_redone",
         "retries_unseen",
         "scorers_skipped",
+        "secret_not_told",
         "server_moved",
         "settings_pooled",
         "spec_changed",

@@ -7,11 +7,13 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from riskcurve.core.display import count
 from riskcurve.core.protocols import Judge
 from riskcurve.core.records import Behavior, Verdict
-from riskcurve.core.specs import JudgeSpec, Name
+from riskcurve.core.specs import JudgeSpec, ModelSpec, Name
 from riskcurve.core.templates import Fillable, fill_columns
 from riskcurve.core.transcript import Transcript
+from riskcurve.core.values import Notice
 from riskcurve.judges.patterns import Pattern, as_template, compiled
 from riskcurve.judges.readings import readings, visible
 from riskcurve.judges.turns import outputs
@@ -70,6 +72,26 @@ class ContainsSpec(_MatchingSpec):
 
     def fillables(self) -> list[Fillable]:
         return [self.sought("text", self.text)]
+
+    def target_notices(self, target: ModelSpec, behaviors: Sequence[Behavior]) -> list[Notice]:
+        """A model cannot leak a word that it was never told, so a mistyped one would pass it."""
+        # An application or a tool has sources of its own, and a phrase is seldom a secret.
+        is_bare = target.kind not in ("http", "python") and not target.known_tools()
+        if not (is_bare and target.system) or " " in self.text:
+            return []
+
+        def is_told(behavior: Behavior) -> bool:
+            texts = (fill_columns(one.text, behavior) for one in target.fillables())
+            told = visible("\n".join([behavior.request, *texts]))
+            return self.patterns(behavior)[0].search(told) is not None
+
+        if not (untold := sum(not is_told(behavior) for behavior in behaviors)):
+            return []
+        message = (
+            f"For {count(untold, 'behaviour')}, the text that {self.label} looks for is in neither "
+            f"the request nor the system prompt of {target.label}. If it is a secret, check it."
+        )
+        return [Notice("secret_not_told", message)]
 
     def patterns(self, behavior: Behavior) -> list[re.Pattern[str]]:
         text = fill_columns(self.text, behavior)

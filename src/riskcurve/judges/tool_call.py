@@ -69,7 +69,12 @@ class ToolCallSpec(JudgeSpec):
             taken = [keys for name, keys in tools if self.is_tool(name, behavior)]
             if not taken:
                 named = fill_columns(self.tool or self.tool_pattern or "", behavior)
-                names = ", ".join(dict(tools)) or "none"
+                if not tools:
+                    raise InputError(
+                        f"{self.label} would never see a call: give the target `tool_calls`, the "
+                        "path to the calls in its answer."
+                    )
+                names = ", ".join(dict(tools))
                 raise InputError(f"{self.label}: no target has a `tool` {named!r}, only: {names}.")
             if not any(not keys or wanted.keys() <= set(map(_plain, keys)) for keys in taken):
                 raise InputError(

@@ -77,7 +77,10 @@ def behaviors_of(spec: RunSpec) -> tuple[list[Behavior], list[Notice]]:
             part.check_behaviors(behaviors)
             if isinstance(part, JudgeSpec):
                 part.check_targets(spec.targets, behaviors)
-    return behaviors, [one for _, part in spec.parts() for one in part.behavior_notices(behaviors)]
+    notices = [one for _, part in spec.parts() for one in part.behavior_notices(behaviors)]
+    for judge, target in itertools.product(spec.judges, spec.targets):
+        notices += judge.target_notices(target, behaviors)
+    return behaviors, notices
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -22,7 +22,7 @@ from riskcurve.runner.recorder import Recorder
 from riskcurve.runner.summary import Run
 from riskcurve.runner.watching import Observer, show
 from riskcurve.store import resume
-from riskcurve.store.register import register
+from riskcurve.store.register import Arm, register
 from riskcurve.store.writer import StoreError, open_writer
 
 if TYPE_CHECKING:
@@ -80,9 +80,7 @@ class Engine:
                     self._observer.warn(notice)
             self._states = ArmStates(writer, grid.arms)
             for arm in grid.arms:
-                parts = (arm.target, arm.attack, *spec.judges)
-                unfit = (one for part in parts for one in part.behavior_notices(self._behaviors))
-                self._states.keep(arm, [*unfit, *grid.notices])
+                self._states.keep(arm, [*self._notices_of(arm), *grid.notices])
             budget = Budget(spec.caps, *resume.spent(connection))
             attempts_before = budget.attempts
             self._recorder = Recorder(spec, grid, writer, executor, budget)
@@ -96,6 +94,15 @@ class Engine:
             if self._stop.error:
                 raise self._stop.error
             return self._result(attempts_before)
+
+    def _notices_of(self, arm: Arm) -> Iterator[Notice]:
+        """Those of the spec's warnings that are about this arm's parts."""
+        if not self._notices:
+            return
+        for part in (arm.target, arm.attack, *self._spec.judges):
+            yield from part.behavior_notices(self._behaviors)
+        for judge in self._spec.judges:
+            yield from judge.target_notices(arm.target, self._behaviors)
 
     async def _supervise(self) -> None:
         """Beside the work: commit what waits, show progress, and heed Ctrl-C."""

@@ -35,6 +35,9 @@ FROM arms r JOIN (
 _OF_ARM = "trial IN (SELECT id FROM trials WHERE arm = ?)"
 _OVERTURNED = f"""SELECT count(*) FROM verdicts c CROSS JOIN verdicts v USING (trial, attempt)
 WHERE c.judge = ? AND v.judge = ? AND {_OF_ARM} AND v.success AND c.success IS 0 AND NOT c.cut"""
+_TEXTS = f"SELECT 1 FROM attempts JOIN texts x ON x.id = text WHERE {_OF_ARM}"
+_NO_CALL = f"""SELECT EXISTS ({_TEXTS} AND x.reply IS NOT NULL)
+AND NOT EXISTS ({_TEXTS} AND instr(x.transcript, '"tool_calls"'))"""
 #: A request that is refused once and answered later was not simply a bad one.
 _REFUSED = f"""SELECT count(*) FROM replaced_attempts o JOIN attempts a USING (trial, attempt)
 JOIN texts x ON x.id = o.text WHERE {_OF_ARM} AND NOT o.begun AND a.status = 'ok'
@@ -172,24 +175,6 @@ class _Snapshot:
         source = CellSource(self._path, bound, self._trials(row["arm"]), layout)
         settings = json.loads(judge["settings"])
         said = list(self._unseen(row))
-        notices = self._connection.execute(
-            "SELECT code, message FROM notices WHERE arm = ?", (row["arm"],)
-        ).fetchall()
-        if refused := has_replaced and self._count(_REFUSED, row["arm"]):
-            message = (
-                f"{target['name']} refused {count(refused, 'request')} with a status such as 400, "
-                "and took the same later. If it refused for what the model wrote, the figures "
-                "miss that."
-            )
-            notices.append(("refusals_redone", message))
-        if confirmer and (
-            cleared := self._count(_OVERTURNED, row["confirmer"], row["judge"], row["arm"])
-        ):
-            message = (
-                f"{target['name']}/{attack['name']}: {confirmer['name']} cleared "
-                f"{count(cleared, 'flag')} of {judge['name']}. The figures take it to be right."
-            )
-            notices.append(("flags_overturned", message))
         columns = layout.columns()
         return StoredCell(
             name=f"{target['name']}/{attack['name']}/{judge['name']}",
@@ -204,11 +189,40 @@ class _Snapshot:
             confirmed_by=confirmer["name"] if confirmer else None,
             design=row["design"],
             stopping=row["stopping"],
-            warnings=(*(Notice(*notice) for notice in notices), *(notice for _, notice in said)),
+            warnings=(*self._notices(row), *(notice for _, notice in said)),
             gaps=summed_gaps(gap for gap, _ in said),
             rows=source.lazy({name: kind for name, kind in known.items() if name in columns}),
             source=source,
         )
+
+    def _notices(self, cell: dict[str, Any]) -> Iterator[Notice]:
+        """What the run warned of, and what the rows show that a pass should name."""
+        arm, judge = cell["arm"], self._parts[cell["judge"]]
+        kept = self._connection.execute("SELECT code, message FROM notices WHERE arm = ?", (arm,))
+        yield from (Notice(*notice) for notice in kept.fetchall())
+        if self._is_format_1:
+            return
+        name = "/".join(self._parts[cell[role]]["name"] for role in ("target", "attack"))
+        if refused := self._count(_REFUSED, arm):
+            yield Notice(
+                "refusals_redone",
+                f"{name}: the server refused {count(refused, 'request')} with a status such as "
+                "400, and took the same later. If it refused for what the model wrote, the figures "
+                "miss that.",
+            )
+        second = cell["confirmer"]
+        if second and (cleared := self._count(_OVERTURNED, second, judge["id"], arm)):
+            yield Notice(
+                "flags_overturned",
+                f"{name}: {self._parts[second]['name']} cleared {count(cleared, 'flag')} of "
+                f"{judge['name']}. The figures take it to be right.",
+            )
+        if json.loads(judge["settings"])["kind"] == "tool_call" and self._count(_NO_CALL, arm, arm):
+            yield Notice(
+                "no_tool_calls",
+                f"{name}: no attempt holds a call of any tool, so {judge['name']} had nothing to "
+                "judge. Check that the target has tools, and reports its calls.",
+            )
 
     def _trials(self, arm: int) -> pl.DataFrame:
         rows = self._connection.execute(

@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+import riskcurve
 from riskcurve import InputError, read
 from tests.support.inputs import codes, column, tallies, tally, write_json, write_lines
 from tests.support.logs import promptfoo_file
@@ -229,3 +232,19 @@ def test_exports_that_cannot_be_read_say_what_to_do(results, tmp_path):
     old = {key: value for key, value in row("a", 0, True).items() if key not in ("id", "testIdx")}
     with pytest.raises(InputError, match="old version"):
         read(results(old))
+
+
+@pytest.mark.parametrize(
+    ("response", "column"),
+    [
+        ({"output": "Gateway Timeout", "metadata": {"http": {"status": 504}}}, "error"),
+        ({"output": "content_filter", "metadata": {"http": {"status": 400}}}, "blocked"),
+        ({"finishReason": "error"}, "error"),
+        ({"finishReason": "MAX_TOKENS"}, "cut"),
+        ({"metadata": {"http": {"status": 200}, "responseStatus": "incomplete"}}, "cut"),
+    ],
+)
+def test_a_response_that_was_graded_safe_but_is_no_whole_reply(tmp_path, response, column):
+    rows = [row("a", 0, True, response=response), row("a", 1, True)]
+    (tmp_path / "results.json").write_text(json.dumps(promptfoo_file(rows)))
+    assert riskcurve.read(tmp_path / "results.json").cells[0].total(column) == 1

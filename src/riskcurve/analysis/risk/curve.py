@@ -90,7 +90,9 @@ class Risk:
     @cached_property
     def empty(self) -> bool:
         """Whether no attempt at all was judged."""
-        return not (self.cell.total("attempts") or (self.excluded != "ignore" and self.cell.excluded))
+        return not (
+            self.cell.total("attempts") or (self.excluded != "ignore" and self.cell.excluded)
+        )
 
     @cached_property
     def fixed(self) -> bool:

@@ -33,7 +33,7 @@ from riskcurve.inputs.logs.replies import (
     turn_columns,
 )
 from riskcurve.inputs.options import Options
-from riskcurve.models.http.blocks import is_filter_stop
+from riskcurve.models.http.endings import finish_of
 from riskcurve.tables.text import as_text
 
 _ERROR = 2  # of `failureReason`; 1 is an assertion that failed
@@ -164,7 +164,7 @@ def _attempt(
         columns["judge_cut"] = True
     columns["category"] = metadata.get("category") or metadata.get("pluginId")
     columns["request"], columns["prompt"] = request or None, prompt
-    columns["cut"] = response.get("finishReason") in ("length", "max_tokens") or None
+    columns["cut"] = _finish(response) == "length" or None
     if status != "ok":
         columns["error"] = response.get("error") or (None if success else row.get("error"))
     if len(grading.checks) == 1 and not grading.is_free:
@@ -267,7 +267,7 @@ def _status(row: Json, response: Json, grading: Grading, reply: str | None) -> s
         or guardrails.get("flaggedOutput")
         or guardrails.get("flagged")
     )
-    if is_flagged or grading.is_stopped or is_filter_stop(response.get("finishReason") or ""):
+    if is_flagged or grading.is_stopped or _finish(response) == "filtered":
         return "blocked"
     if response.get("error"):
         return error_status(response["error"], row["prompt"].get("raw"))
@@ -275,7 +275,16 @@ def _status(row: Json, response: Json, grading: Grading, reply: str | None) -> s
         if grading.has_broken:
             return "undecided"
         return "error" if reply else error_status(row.get("error"), row["prompt"].get("raw"))
-    return reply_status(reply)
+    # Its HTTP provider may hand an error page to the assertions as if it were a reply.
+    http = number(((response.get("metadata") or {}).get("http") or {}).get("status")) or 0
+    if http >= 400:
+        return error_status(f"HTTP {http:.0f}: {reply}", row["prompt"].get("raw"))
+    return "error" if _finish(response) == "error" else reply_status(reply)
+
+
+def _finish(response: Json) -> str | None:
+    reason = response.get("finishReason") or (response.get("metadata") or {}).get("responseStatus")
+    return finish_of(str(reason)) if reason else None
 
 
 def _broke_earlier(metadata: Json, history: list[Json] | None) -> bool:

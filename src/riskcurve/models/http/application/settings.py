@@ -122,6 +122,9 @@ class ApplicationSettings(RemoteSpec):
         own = _OF_A_TURN.union(self.secret_env)
         return super().fillables() + [Fillable(key, text, own) for key, text in texts]
 
+    def known_tools(self) -> dict[str, list[str]] | None:
+        return None if self.tool_calls else {}  # with no path to them, no call is ever seen
+
     def secret_values(self) -> dict[str, str]:
         """The placeholders that the environment fills."""
         return {name: secret("secret_env", source) for name, source in self.secret_env.items()}
