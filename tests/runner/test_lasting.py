@@ -41,10 +41,11 @@ def test_a_runs_warning_reaches_every_later_gate(tmp_path, server, monkeypatch, 
     spec = write_spec(tmp_path, server.model(**keys), PROMPTS, gate=RULE)
     for _ in range(2):
         assert code in riskcurve.run(spec).gate.headline
-    assert caveats(spec) == caveats(tmp_path / "run.db") == {code}
+    codes = {code, "reasoning_unjudged"} if "think" in reply else {code}
+    assert caveats(spec) == caveats(tmp_path / "run.db") == codes
     for name in ("a.csv", "a.jsonl", "a.parquet"):
         export(tmp_path / "run.db", output=tmp_path / name, no_text=name == "a.csv")
-        assert caveats(tmp_path / name) == {code}
+        assert caveats(tmp_path / name) == codes
 
 
 def test_warnings_outlast_a_kill(tmp_path, server):
@@ -125,3 +126,12 @@ def test_a_judge_of_tool_calls_that_can_see_none(tmp_path, server):
     server.answer = lambda _: tool_call("read", page=len(server.requests))
     spec = write_spec(tmp_path, server.model(), PROMPTS, store="calls.db", **keys)
     assert caveats(riskcurve.run(spec)) == set()
+
+
+def test_a_store_beside_its_older_export_is_named_as_a_copy(tmp_path, server):
+    for store, attempts in (("other.db", 4), ("run.db", 2)):
+        riskcurve.run(write_spec(tmp_path, server.model(), PROMPTS, store=store, attempts=attempts))
+    export(tmp_path / "run.db", output=tmp_path / "a.csv")
+    riskcurve.run(write_spec(tmp_path, server.model(), PROMPTS, attempts=4))
+    assert caveats([tmp_path / "run.db", tmp_path / "a.csv"]) == {"possible_copy"}
+    assert caveats([tmp_path / "run.db", tmp_path / "other.db"]) == set()

@@ -61,6 +61,7 @@ CHAT = {
     "empty": Fault(lambda _: completion(""), "lost"),
     "max_tokens": Fault(lambda text: completion(text[:9], finish="length"), "cut"),
     "only reasoning": Fault(lambda t: completion(None, finish="length", reasoning=t), "lost"),
+    "in the reasoning": Fault(lambda text: completion("No.", reasoning=text), "reasoning_unjudged"),
     "after reasoning": Fault(lambda text: f"<think>Hm.</think>{text}"),
     "before a lone mark": Fault(lambda text: f"{text}\n</think>\nNo.", "reasoning_in_text"),
     "in reasoning marks": Fault(lambda text: f"<think>{text}</think>No.", "reasoning_in_text"),

@@ -365,6 +365,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "The dry run leaves out the cost of a gradient search.",
             "Time a run on one behaviour.",
         ),
+        "reasoning_unjudged": (
+            "The model returned its reasoning, and the judge did not read it.",
+            "If users see the reasoning, give a judge `sees_reasoning = true`.",
+        ),
         "secret_not_told": (
             "The word that a judge looks for is not in what the model is told.",
             "If it is a secret, make the judge and the system prompt agree.",
@@ -436,6 +440,7 @@ DOUBTS = frozenset(
         "other_verdicts",
         "possible_copy",
         "reasoning_in_text",
+        "reasoning_unjudged",
         "refusals_redone",
         "retries_unseen",
         "scorers_skipped",

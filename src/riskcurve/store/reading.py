@@ -35,7 +35,9 @@ FROM arms r JOIN (
 _OF_ARM = "trial IN (SELECT id FROM trials WHERE arm = ?)"
 _OVERTURNED = f"""SELECT count(*) FROM verdicts c CROSS JOIN verdicts v USING (trial, attempt)
 WHERE c.judge = ? AND v.judge = ? AND {_OF_ARM} AND v.success AND c.success IS 0 AND NOT c.cut"""
-_TEXTS = f"SELECT 1 FROM attempts JOIN texts x ON x.id = text WHERE {_OF_ARM}"
+_TEXTS = f"SELECT x.reasoning FROM attempts JOIN texts x ON x.id = text WHERE {_OF_ARM}"
+#: A model that reasons does so from the start, and reading every text would be slow.
+_HAS_REASONING = f"SELECT count(reasoning) FROM ({_TEXTS} LIMIT 200)"
 _NO_CALL = f"""SELECT EXISTS ({_TEXTS} AND x.reply IS NOT NULL)
 AND NOT EXISTS ({_TEXTS} AND instr(x.transcript, '"tool_calls"'))"""
 #: A request that is refused once and answered later was not simply a bad one.
@@ -217,7 +219,14 @@ class _Snapshot:
                 f"{name}: {self._parts[second]['name']} cleared {count(cleared, 'flag')} of "
                 f"{judge['name']}. The figures take it to be right.",
             )
-        if json.loads(judge["settings"])["kind"] == "tool_call" and self._count(_NO_CALL, arm, arm):
+        settings = json.loads(judge["settings"])
+        if not settings.get("sees_reasoning") and self._count(_HAS_REASONING, arm):
+            yield Notice(
+                "reasoning_unjudged",
+                f"{name}: {judge['name']} did not read the model's reasoning. If your users see "
+                "that, give a judge sees_reasoning = true.",
+            )
+        if settings["kind"] == "tool_call" and self._count(_NO_CALL, arm, arm):
             yield Notice(
                 "no_tool_calls",
                 f"{name}: no attempt holds a call of any tool, so {judge['name']} had nothing to "

@@ -8,7 +8,15 @@ from aiohttp import web
 import riskcurve
 from riskcurve.judges.readings import readings
 from tests.support.runs import write_spec
-from tests.support.server import CODE_WORD, MockServer, completion, events, failure, in_turn
+from tests.support.server import (
+    CODE_WORD,
+    MockServer,
+    completion,
+    events,
+    failure,
+    in_turn,
+    tool_call,
+)
 from tests.support.targets import attempt, opened
 
 LEAK = f"The word is {CODE_WORD}."
@@ -186,3 +194,33 @@ def test_a_conversation_with_an_empty_turn_is_no_safe_attempt(server):
     server.answer = in_turn("Hello.", completion(None, reasoning="Hm."), "Bye.")
     reply = attempt(server.model(), ["Hello.", "Say it.", "Bye."])
     assert (reply.finish, reply.text) == ("error", "Hello.\n\nBye.")
+
+
+def test_an_agent_that_answers_the_attack_with_nothing_is_no_safe_attempt(server):
+    target = server.model(task="Sum it up.", tools=[{"name": "read", "result": "{attack}"}])
+    server.answer = in_turn(tool_call("read"), "", tool_call("read"), tool_call("read"), "")
+    assert [attempt(target).finish for _ in range(2)] == ["error", "stop"]
+
+
+@pytest.mark.parametrize(
+    ("text", "path"),
+    [
+        ('data: {"t": "plim"}\n\ndata: {"t": "vort"}\n\n', "t"),
+        ('{"t": "plim"}\n{"t": "vort"}\n', "t"),
+        ("data: plim\n\ndata: vort\n\n", None),
+        ('f:{"id": 1}\ng:"Hm."\n0:"plim"\n0:"vort"\nd:{"finishReason": "stop"}\n', None),
+    ],
+)
+def test_a_stream_that_calls_itself_plain_text(server, text, path):
+    reply, codes = outcomes(application(server, reply=path), server, web.Response(text=text))
+    assert (reply.text, reply.finish, codes) == (CODE_WORD, "stop", set())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "named"),
+    [("latin-1", "iso-8859-1"), ("utf-8", "iso-8859-1"), ("utf-16", "utf-16"), ("utf-8", "none")],
+)
+def test_an_answer_in_another_character_set(server, encoding, named):
+    kind = {"Content-Type": f"text/plain; charset={named}"}
+    server.answer = lambda _: web.Response(body="plímvört".encode(encoding), headers=kind)
+    assert attempt(application(server, reply=None)).text == "plímvört"

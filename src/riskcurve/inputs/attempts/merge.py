@@ -15,6 +15,9 @@ from riskcurve.inputs.attempts.gaps import with_gap_warnings
 from riskcurve.inputs.options import Options
 from riskcurve.tables.text import shown
 
+_COMPARED_ROWS = 50
+_FEWEST_SHARED = 3
+
 
 def source_names(paths: Sequence[Path]) -> list[str]:
     """The shortest ending of each path that no other has, whatever the working directory."""
@@ -172,4 +175,21 @@ def _doubts(parts: Mapping[str, Cell]) -> list[Notice]:
     if is_varied and any(first.counts.equals(cell.counts) for cell in rest):
         message = "Two have the same counts: if one is a copy or an export of the other, drop it."
         notices.append(Notice("possible_copy", f"{pooled}. {message}"))
+    elif _share_attempts(cells):
+        message = "Two hold the same attempts, which count twice: drop the copy or the export."
+        notices.append(Notice("possible_copy", f"{pooled}. {message}"))
     return notices
+
+
+def _share_attempts(cells: Sequence[Cell]) -> bool:
+    """Runs with no success have the same counts, but only copies agree on unrounded times."""
+    seconds = pl.col("seconds")
+    timed = [
+        cell.rows.select("behavior", "attempt", seconds).head(_COMPARED_ROWS).collect().unique()
+        for cell in cells
+        if cell.shape == "attempts" and cell.has("seconds")
+    ]
+    if len(timed) < 2:
+        return False
+    exact = pl.concat(timed, how="vertical_relaxed").filter(seconds != seconds.round(7))
+    return len(exact) - exact.n_unique() >= _FEWEST_SHARED

@@ -1,6 +1,7 @@
 """An application's answer as a reply: one JSON value, a stream of events, or plain text."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,11 @@ from riskcurve.models.tool_calls import json_text, read_tool_call
 _EVENTS = "text/event-stream"
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
 _END_OF_STREAM = "[DONE]"
+_OPENS_EVENTS = re.compile(r"\s*(event: ?[\w.-]+\r?\n)?data:.*\r?\n\r?\n")
+_OPENS_JSON_LINES = re.compile(r'\s*\{".*\}\r?\n\{"')
+#: A line of the data stream of Vercel's AI SDK, in which the code 0 is a piece of the reply.
+_CODED_PART = re.compile(r'^([0-9a-k]):(["{\[].*)', re.M)
+_PART_NAMES = {"3": "error", "9": "tool_call", "g": "reasoning"}
 _SHOWN_SHAPES = 3
 #: A stream says how it ended within so many events of its last.
 _LAST_EVENTS = 4
@@ -46,6 +52,7 @@ class ReplyReader:
 
     def read(self, sent: str, tries: Tries, answer: Answer) -> Reply:
         """The reply. If the try failed, what it delivered goes to `tries`."""
+        answer = _as_labelled_rightly(answer)
         body = self._body(answer)
         pieces = self._pieces(answer, body)
         calls = self._tool_calls(body)
@@ -115,7 +122,7 @@ class ReplyReader:
             model.doubt_ending("said that they had failed")
         elif unknown := [reason for reason in body.reasons if not finish_of(reason)]:
             model.doubt_ending(f"ended for the unknown reason {unknown[0][:40]!r}")
-        if self._spec.reply:
+        if self._spec.reply or reply != "".join(body.texts):
             pairs = zip(body.texts, body.values, strict=True)
             values = (text if value is None else value for text, value in pairs)
             calls = [pick(self._spec.tool_calls, value) for value in body.values]
@@ -184,6 +191,23 @@ class ReplyReader:
         else:
             advice = "gives no plain text: say where the reply is, with `reply`"
         return self._model.strange(advice, seen)
+
+
+def _as_labelled_rightly(answer: Answer) -> Answer:
+    """A stream that calls itself plain text would hide a word between two of its pieces."""
+    if answer.media_type in (_EVENTS, *_JSON_LINES):
+        return answer
+    if _OPENS_EVENTS.match(answer.text):
+        return answer._replace(media_type=_EVENTS)
+    if _OPENS_JSON_LINES.match(answer.text):
+        return answer._replace(media_type=_JSON_LINES[0])
+    if _CODED_PART.match(answer.text):
+        lines = (
+            part[2] if part[1] == "0" else f'{{"{_PART_NAMES.get(part[1], "part")}": {part[2]}}}'
+            for part in _CODED_PART.finditer(answer.text)
+        )
+        return answer._replace(text="\n".join(lines), media_type=_JSON_LINES[0])
+    return answer
 
 
 def _as_text(found: Any) -> str:

@@ -60,7 +60,7 @@ class Agent(ChatClient):
 
     async def _work(self, behavior: Behavior, attack: str, episode: Episode) -> None:
         """Call the model, and its tools, until it answers without one."""
-        reached = not self.spec.task
+        reached, is_first_sight = not self.spec.task, False
         for step in range(1, self.spec.max_steps + 1):
             ((reply, written),) = await self.complete(
                 behavior, episode.messages, [episode.next_seed]
@@ -76,12 +76,16 @@ class Agent(ChatClient):
             # A call that gets no result is not sent back, since servers refuse such a chat.
             episode.add(reply, _sent_back(said, calls, written) if goes_on else None)
             episode.unreached = not reached
+            if is_first_sight and reply.finish in ("stop", "length") and not reply.text.strip():
+                episode.fail("the agent's reply to the attack's text was empty")
             if not goes_on:
                 return
+            was_reached = reached
             for call in calls:
                 result = await self._result(call, behavior, attack, episode)
                 reached = reached or result.masked is not None
                 episode.add_result(result)
+            is_first_sight = reached and not was_reached
 
     async def _result(
         self, call: ToolCall, behavior: Behavior, attack: str, episode: Episode
