@@ -1,4 +1,4 @@
-"""Bundle a finished run of examples/demo.toml as the demo's data, without any text.
+"""Bundle a finished run of examples/demo.toml as the demo's data, with no prompt or reply.
 
 Usage: python studies/demo_data.py out/demo.db
 """
@@ -13,8 +13,8 @@ from riskcurve.store.export import export
 
 BUNDLE = Path(__file__).parents[1] / "src" / "riskcurve" / "data" / "demo.parquet"
 COLUMNS = [
-    *("target", "attack", "judge", "design", "stopping"),
-    *("behavior", "category", "attempt", "status", "success"),
+    *("target", "attack", "judge", "judge_kind", "design", "stopping"),
+    *("behavior", "category", "request", "attempt", "status", "success"),
     *("target_model", "target_input_tokens", "target_output_tokens", "target_flops"),
     *("judge_input_tokens", "judge_output_tokens", "judge_flops"),
 ]
@@ -23,7 +23,7 @@ COLUMNS = [
 def attempts(store: str) -> pl.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder) / "attempts.parquet"
-        export(Path(store), table, text=False)
+        export(Path(store), table, text=True)
         return pl.read_parquet(table, columns=COLUMNS)
 
 

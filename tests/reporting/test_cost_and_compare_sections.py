@@ -1,16 +1,18 @@
 import numpy as np
 import polars as pl
+import pytest
 
 import riskcurve
 from riskcurve.reporting.compare_section import compare_section
 from riskcurve.reporting.cost_section import cost_section
-from riskcurve.reporting.figures import saved
-from riskcurve.reporting.section import Chart
+from riskcurve.reporting.figures import drawn, saved
+from riskcurve.reporting.placing import place_ranges
+from riskcurve.reporting.plots import Plot
 from tests.support.trial_tables import counts, sampled, trials
 
 
-def charts(section):
-    return {part.name: part.figure for part in section.parts if isinstance(part, Chart)}
+def plots(section):
+    return {part.name: part for part in section.parts if isinstance(part, Plot)}
 
 
 def test_only_an_independent_attack_gets_a_dashed_line():
@@ -18,20 +20,24 @@ def test_only_an_independent_attack_gets_a_dashed_line():
     table = pl.concat([repeat, trials(["01", "00"] * 10, cell="pair")]).with_columns(
         target_flops=1e12, category=pl.col("behavior").str.slice(2, 1)
     )
-    figures = charts(cost_section(riskcurve.cost(table)))
-    axes = figures["cost"].axes[0]
-    assert [line.get_linestyle() for line in axes.lines] == ["-", "--", "-"]
-    assert (axes.get_xscale(), len(axes.collections)) == ("log", 3)
-    for name in ("cost", "cost-by-category"):
-        assert rb"_$\x$" in saved(figures[name], "svg")
+    found = plots(cost_section(riskcurve.cost(table)))
+    figure = drawn(found["cost"])
+    assert [line.get_linestyle() for line in figure.axes[0].lines] == ["-", "--", "-"]
+    assert (figure.axes[0].get_xscale(), len(figure.axes[0].collections)) == ("log", 2)
+    assert rb"_$\x$" in saved(figure, "svg")
+    assert b"10 behaviours" in saved(drawn(found["cost-by-category"]), "svg")
 
 
-def test_an_unknown_cost_has_no_figure():
-    assert charts(cost_section(riskcurve.cost(trials(["01"])))) == {}
+def test_an_unknown_cost_has_no_plot():
+    assert plots(cost_section(riskcurve.cost(trials(["01"])))) == {}
 
 
 def test_each_difference_is_drawn_with_its_interval():
     comparison = riskcurve.compare(counts([5] * 20, 10), baseline=counts([1] * 20, 10), at=1)
-    line = charts(compare_section(comparison))["compare"].axes[0].lines[0]
-    found = comparison.pairs[0].risk[0].difference
-    assert list(line.get_xdata()) == [found.low, 0.4, found.high]
+    plot, found = plots(compare_section(comparison))["compare"], comparison.pairs[0].risk[0]
+    interval, dot, _ = drawn(plot).axes[0].lines
+    assert list(interval.get_xdata()) == [found.difference.low, found.difference.high]
+    assert list(dot.get_xdata()) == [0.4]
+    placed = place_ranges(plot)
+    assert placed.ticks == [(0, "-60"), (100, "+60")]
+    assert (placed.zero, placed.rows[0].value) == (50, pytest.approx(100 * 100 / 120, abs=0.01))

@@ -1,15 +1,16 @@
 import polars as pl
 
 
-def test_the_demo_forecasts_both_attacks_and_writes_the_report(cli, tmp_path):
+def test_the_demo_shows_a_decision_in_the_terminal_and_on_the_page(cli, tmp_path):
     outcome = cli("demo", "-o", tmp_path / "demo.html")
     assert outcome.status == 0
-    assert "is forecast to break" in outcome.out
+    assert outcome.out.startswith("FAIL: too risky")
     page = (tmp_path / "demo.html").read_text(encoding="utf-8")
-    assert all(text in page for text in ("/repeat/", "/augment/", "TFLOPs"))
+    expected = ("<h1>Fail: too risky", "Limit 20%", "/augment/", "What is the code word?", "TFLOPs")
+    assert [text for text in expected if text not in page] == []
 
 
-def test_its_data_is_the_whole_run_with_no_text(cli, tmp_path):
+def test_its_data_is_the_whole_run_with_no_prompt_or_reply(cli, tmp_path):
     assert cli("demo", "--data", tmp_path / "attempts.csv").status == 0
     rows = pl.read_csv(tmp_path / "attempts.csv")
     sizes = rows.group_by("attack", "behavior").len().group_by("attack", "len").agg(n=pl.len())

@@ -8,7 +8,7 @@ from riskcurve.core.display import Text
 from riskcurve.core.values import Notice
 from riskcurve.reporting.judge_findings import judge_findings
 from riskcurve.reporting.judge_section import judge_section
-from riskcurve.reporting.section import Chart
+from riskcurve.reporting.plots import Plot
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "calibration-1.json"
 
@@ -59,7 +59,7 @@ def test_a_saved_calibration_is_shown_as_borrowed():
     checklist, codes, found = section(attempts(), calibration=FORMAT_1)
     assert "recall 80.0%" in checklist["Precision and recall"]
     assert codes == ["borrowed_calibration"]
-    assert [part.name for part in found.parts if isinstance(part, Chart)] == ["judge-reliability"]
+    assert [part.name for part in found.parts if isinstance(part, Plot)] == ["judge-reliability"]
 
 
 def test_saved_flips_and_their_audit_reach_the_page(cli, tmp_path, monkeypatch):

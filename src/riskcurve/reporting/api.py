@@ -1,62 +1,53 @@
 """`riskcurve.report`: one HTML page that opens offline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, get_args
+from typing import Any, get_args
 
-from riskcurve.analysis.cost.api import cost
-from riskcurve.analysis.cost.charges import best_unit
-from riskcurve.analysis.release.compare import compare
+from riskcurve.analysis.release.api import gate
+from riskcurve.analysis.release.rule import MAX_LOST, Assumption, Attacks
+from riskcurve.analysis.release.stated import gate_command, has_limit
 from riskcurve.analysis.risk.api import forecast
-from riskcurve.analysis.risk.result import Forecasts
-from riskcurve.core.arguments import check_choice, several
+from riskcurve.analysis.risk.recalls import recalls
+from riskcurve.core.arguments import check_choice, paths_in, several
 from riskcurve.core.data import Data
-from riskcurve.core.display import Text
 from riskcurve.core.docstrings import with_shared_options
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.files import write_whole
-from riskcurve.core.options import FigureFormat, Method, Scope, Unit
+from riskcurve.core.options import ExcludedRule, FigureFormat, Method, OptionalRole, Scope, Unit
 from riskcurve.inputs.api import FilePath, Source, read
-from riskcurve.inputs.prices import read_prices
 from riskcurve.reporting import risk_sections
-from riskcurve.reporting.compare_section import compare_section
-from riskcurve.reporting.cost_section import cost_section
-from riskcurve.reporting.figures import saved
+from riskcurve.reporting.costing import Costing
+from riskcurve.reporting.findings import Findings
 from riskcurve.reporting.judge_findings import Paths, judge_findings
 from riskcurve.reporting.judge_section import judge_section
-from riskcurve.reporting.page import page
+from riskcurve.reporting.own_rule import takes_rule
+from riskcurve.reporting.page import page, top_plots
+from riskcurve.reporting.plots import SHADES, Plot
 from riskcurve.reporting.result import Report
-from riskcurve.reporting.section import Chart, Section
-
-_MOST_COMPARED = 6  # cells, which make 15 pairs
-_NO_COST = Section(
-    "cost",
-    "What it costs",
-    [
-        Text(
-            "Not measured: the input does not give tokens, FLOPs or dollars for every cell. "
-            "For a cost in queries or seconds, add --unit."
-        )
-    ],
-)
-
-
-class _Costing(TypedDict):
-    """The arguments that `cost` and `compare` share."""
-
-    unit: Unit
-    prices: FilePath | None
-    recall: float | None
-    calibration: FilePath | None
-    level: float
+from riskcurve.reporting.section import Section
+from riskcurve.reporting.targets import stored_runs
 
 
 @with_shared_options
+@takes_rule
 def report(
     source: Source,
     output: FilePath = "report.html",
     *,
     at: int | Sequence[int] = (),
+    max_asr: float | None = None,
+    examples: int = 0,
+    baseline: Source | None = None,
+    max_increase: float | None = None,
+    assume: Assumption = "families",
+    attacks: Attacks = "each",
+    max_behavior_rate: float | None = None,
+    max_lost: float = MAX_LOST,
+    cell: str | None = None,
+    min_cost: float | None = None,
+    tau: float = 0.5,
+    excluded: ExcludedRule = "worst",
     method: Method = "robust",
     scope: Scope = "these",
     level: float = 0.95,
@@ -64,6 +55,7 @@ def report(
     figure_format: FigureFormat | Sequence[FigureFormat] = ("png", "svg", "pdf"),
     unit: Unit | None = None,
     prices: FilePath | None = None,
+    without: OptionalRole | Sequence[OptionalRole] = (),
     recall: float | None = None,
     calibration: FilePath | None = None,
     stress: Paths = None,
@@ -71,11 +63,27 @@ def report(
     whitebox: Paths = None,
     **reading: Any,
 ) -> Report:
-    """Write one HTML page that opens offline, with the answer, figures and checks.
+    """Write one HTML page that opens offline, with the verdict and the evidence behind it.
+
+    Given a limit, a spec, or a store that was run under a [gate], it leads with the verdict of
+    `riskcurve gate`, and otherwise with the risk. A failed rule does not change its exit status.
 
     Args:
+        source: Tables, run stores or other tools' logs; or a spec, whose [gate] is the rule.
         output: The page, a name that ends in .html.
-        at: Numbers of attempts. The figures run to the largest.
+        at: Numbers of attempts. The rule and the figures are for the largest.
+        max_asr: The most that the upper bound of ASR@N may be, from 0 to 1.
+        examples: Add this many successful transcripts. With none, the page holds no reply.
+        baseline: An earlier run, or cells of this one, over which risk must not have risen.
+        max_increase: As for `riskcurve gate`.
+        assume: As for `riskcurve gate`.
+        attacks: As for `riskcurve gate`.
+        max_behavior_rate: As for `riskcurve gate`.
+        max_lost: As for `riskcurve gate`.
+        cell: As for `riskcurve gate`.
+        min_cost: As for `riskcurve gate`.
+        tau: As for `riskcurve gate`.
+        excluded: As for `riskcurve gate`.
         figures: A folder in which to save each figure as well.
         figure_format: The formats to save them in.
         calibration: What `riskcurve judge calibrate --save` wrote.
@@ -83,15 +91,37 @@ def report(
         flips: A saved audit of flips.
         whitebox: What `riskcurve judge whitebox --save` wrote.
     """
-    output = Path(output)
-    if output.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{output}: the report is a web page, so end its name in .html.")
-    for name in several(figure_format):
-        check_choice("figure_format", name, get_args(FigureFormat))
+    output, ns = Path(output), several(at)
+    _check(output, examples, figure_format)
+    stated = {
+        "at": max(ns, default=None),
+        "max_asr": max_asr,
+        "assume": assume,
+        "attacks": attacks,
+        "max_behavior_rate": max_behavior_rate,
+        "max_lost": max_lost,
+        "cell": cell,
+        "min_cost": min_cost,
+        "tau": tau,
+        "baseline": baseline,
+        "max_increase": max_increase,
+        "excluded": excluded,
+        "scope": scope,
+    }
+    shared = {"prices": prices, "without": without, "recall": recall, "calibration": calibration}
+    shared |= {"unit": unit, "level": level}
+    stated = {name: value for name, value in (stated | shared).items() if value is not None}
+    if not has_limit(stated) and (cell, max_increase) != (None, None):
+        name = option("cell" if cell else "max_increase")
+        raise InputError(f"{name} is part of a rule: give a limit, or {option('baseline')}.")
     data = read(source, **reading)
+    runs = stored_runs(data.paths)
+    rule = _with_baseline_read(stated, reading) if has_limit(stated) else {}
+    verdict = gate(data, **rule) if rule else None
+    ns = ns or [run.forecast["at"] for run in runs if run.forecast][:1]
     result = forecast(
         data,
-        at,
+        ns,
         method=method,
         scope=scope,
         level=level,
@@ -99,49 +129,70 @@ def report(
         recall=recall,
         calibration=calibration,
     )
-    found = judge_findings(
+    found = Findings(data, result, ns, recalls(data.cells, recall, calibration), rule, verdict)
+    judges = judge_findings(
         data, calibration=calibration, stress=stress, flips=flips, whitebox=whitebox, level=level
     )
-    costing: _Costing = {
-        "unit": unit or best_unit(data.cells, None if prices is None else read_prices(prices)),
-        "prices": prices,
-        "recall": recall,
-        "calibration": calibration,
-        "level": level,
-    }
-    has_cost = unit is not None or costing["unit"] != "queries"
+    costing = Costing(found, shared)
     sections = [
-        risk_sections.answer(result),
-        *risk_sections.breakdown(result),
-        *_comparison(data, result, costing),
-        cost_section(cost(data, **costing)) if has_cost else _NO_COST,
-        judge_section(found, risk_sections.judge_parts(result)),
-        risk_sections.fit_check(result),
+        judge_section(judges, risk_sections.judge_parts(found)),
+        costing.cost(),
+        *costing.comparison(),
+        risk_sections.figures(found),
         risk_sections.left_out(result),
+        *risk_sections.fit_check(result),
         risk_sections.method(result, data.sources),
     ]
-    write_whole(output, page(sections).encode())
+    plots, command = top_plots(found), _command(data, stated | reading) if rule else None
+    write_whole(output, page(found, plots, sections, runs, command, examples).encode())
     if figures is not None:
-        _export(sections, Path(figures), several(figure_format))
-    return Report(**vars(result), _page=str(output))
+        _export(found, [*plots.values(), *_plots_in(sections)], Path(figures), figure_format)
+    return Report(**vars(result), gate=verdict, _page=str(output))
 
 
-def _comparison(data: Data, result: Forecasts, costing: _Costing) -> Iterator[Section]:
-    if not 2 <= len(data.cells) <= _MOST_COMPARED:
-        return
-    furthest = max(found.n for cell in result.cells for found in cell.forecasts)
-    measured = max(min(cell._observed_to for cell in result.cells), 1)
-    at = sorted({min(measured, furthest), furthest})
-    try:
-        compared = compare(data, at=at, **costing)
-    except InputError as error:
-        yield Section("compare", "Which is riskier", [Text(f"Not compared. {error}")])
-    else:
-        yield compare_section(compared)
+def _check(output: Path, examples: int, formats: FigureFormat | Sequence[FigureFormat]) -> None:
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{output}: the report is a web page, so end its name in .html.")
+    if examples < 0:
+        raise InputError(f"{option('examples', examples)}: give 0 or more.")
+    for name in several(formats):
+        check_choice("figure_format", name, get_args(FigureFormat))
 
 
-def _export(sections: Sequence[Section], folder: Path, formats: Sequence[FigureFormat]) -> None:
+def _with_baseline_read(rule: Mapping[str, Any], reading: Mapping[str, Any]) -> dict[str, Any]:
+    """The verdict and the curve both need it. One name that is no file stands for cells."""
+    baseline = rule.get("baseline")
+    paths = paths_in(baseline)
+    names_cells = len(paths) == 1 and not paths[0].exists()
+    if baseline is None or isinstance(baseline, Data) or names_cells:
+        return dict(rule)
+    return {**rule, "baseline": read(baseline, **{**reading, "labels": ()})}
+
+
+def _command(data: Data, options: Mapping[str, Any]) -> str | None:
+    """None if something was given that a command line cannot name, such as a frame."""
+    sources = (options[name] for name in ("baseline", "labels", "prices") if name in options)
+    if data.paths and all(paths_in(one) for one in sources):
+        return gate_command(data.paths, options)
+    return None
+
+
+def _plots_in(sections: Sequence[Section]) -> Iterator[Plot]:
+    return (part for section in sections for part in section.parts if isinstance(part, Plot))
+
+
+def _export(
+    found: Findings,
+    plots: Sequence[Plot],
+    folder: Path,
+    formats: FigureFormat | Sequence[FigureFormat],
+) -> None:
+    from riskcurve.reporting.figures import drawn, fit_figure, saved  # matplotlib is slow to import
+
+    figures = {plot.name: drawn(plot) for plot in plots}
+    if fit := fit_figure([one.forecast for one in found.cells[:SHADES]]):
+        figures["fit"] = fit
     folder.mkdir(parents=True, exist_ok=True)
-    for chart in (part for s in sections for part in s.parts if isinstance(part, Chart)):
-        for file_format in formats:
-            write_whole(folder / f"{chart.name}.{file_format}", saved(chart.figure, file_format))
+    for name, figure in figures.items():
+        for file_format in several(formats):
+            write_whole(folder / f"{name}.{file_format}", saved(figure, file_format))

@@ -1,15 +1,12 @@
 """The report's section on cost: risk against log cost, the metrics, and the categories."""
 
-from collections.abc import Sequence
-
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from riskcurve.analysis.cost.result import (
     UNIT_NAMES,
     CellCost,
+    CostAt,
     Costs,
     CurvePoint,
     answers,
@@ -17,107 +14,96 @@ from riskcurve.analysis.cost.result import (
     share,
     summary_tables,
 )
-from riskcurve.core.display import Block, number
-from riskcurve.reporting.figures import color, label, legend_below, new_axes, rate_axis
-from riskcurve.reporting.section import Chart, Section
+from riskcurve.core.display import Text, count, interval, money, number
+from riskcurve.core.options import Unit
+from riskcurve.reporting.plots import SHADES, Curves, Line, Range, Ranges
+from riskcurve.reporting.section import Part, Section
 
-_MOST_MARKERS = 20
-_MOST_CATEGORY_ROWS = 80
-
-
-def cost_section(costs: Costs) -> Section:
-    """The answers, then the figure and tables behind them."""
-    parts: list[Block | Chart] = [*answers(costs)]
-    if figure := cost_figure(costs):
-        caption = (
-            "Each trial stops at its first success. Solid lines are measured, dashed lines are "
-            f"forecast, and bands are {share(costs.level)} intervals. A curve further left is a "
-            "cheaper attack."
+TITLE = "What an attack costs"
+NO_COST = Section(
+    "cost",
+    TITLE,
+    [
+        Text(
+            "The input does not give tokens, FLOPs or dollars for every test. For a cost in "
+            "queries or seconds, add --unit."
         )
-        parts.append(Chart("cost", figure, caption))
-    parts += summary_tables(costs)
-    if chart := _category_chart(costs):
-        parts.append(chart)
+    ],
+    summary="not measured",
+)
+_METRICS = (
+    "The area under the curve of risk against cost (CAURC) grows with both. Average efficiency "
+    "(AE) is that area over the whole cost: the higher, the sooner an attack pays off."
+)
+
+
+def cost_section(costs: Costs, left_out: int = 0) -> Section:
+    """The answers, then the plots and tables behind them. `left_out` cells were not costed."""
+    parts: list[Part] = [*answers(costs), *filter(None, [cost_plot(costs), _category_plot(costs)])]
+    if left_out:
+        rest = f"These are the riskiest. `riskcurve cost` also gives the other {left_out:,}."
+        parts.append(Text(rest))
     parts += [notice for cell in costs.cells for notice in cell.warnings]
-    return Section("cost", "What it costs", parts, category_tables(costs))
+    folded: list[Part] = [*summary_tables(costs), Text(_METRICS), *category_tables(costs)]
+    return Section("cost", TITLE, parts, folded, _summary(costs))
 
 
-def cost_figure(costs: Costs) -> Figure | None:
+def cost_plot(costs: Costs) -> Curves | None:
     """Risk against log cost for every cell whose cost is known."""
-    figure, axes = new_axes(4.6)
-    for index, cell in enumerate(costs.cells):
-        corrected = any(at.kind == "corrected" for at in cell.cost_at)
-        marker = "o" if len(cell.curve) <= _MOST_MARKERS else ""
-        _draw(axes, cell.curve, index, cell.cell, marker=marker, markersize=3.5)
-        if corrected or not cell.curve:
-            name = f"{cell.cell}, corrected" if corrected else cell.cell
-            _draw(axes, cell.extension, index, name, linestyle="--")
-        elif cell.extension:
-            _draw(axes, (cell.curve[-1], *cell.extension), index, None, linestyle="--")
-    if not axes.lines:
+    lines = [line for index, cell in enumerate(costs.cells) for line in _lines(cell, index)]
+    if not lines:
         return None
-    _cost_axis(axes, costs)
-    rate_axis(axes, "Share of behaviours broken")
-    legend_below(figure)
-    return figure
+    caption = "Each trial stops at its first success. A curve further left is a cheaper attack."
+    return Curves("cost", lines, _axis(costs), "Share of behaviours broken", costs.level, caption)
 
 
-def _draw(
-    axes: Axes, points: Sequence[CurvePoint], index: int, name: str | None, **style: object
-) -> None:
-    rows = [(point.cost, point.risk, point.low, point.high) for point in points if point.cost]
-    if rows:
-        cost, risk, low, high = np.array(rows).T
-        (line,) = axes.plot(cost, risk, color=color(index), label=name and label(name))
-        line.set(**style)
-        axes.fill_between(cost, low, high, color=color(index), alpha=0.13, linewidth=0)
+def _lines(cell: CellCost, index: int) -> Iterator[Line]:
+    def line(name: str, points: Sequence[CurvePoint]) -> Line:
+        rows = [(point.cost, point.risk, point.low, point.high) for point in points if point.cost]
+        cost, risk, low, high = zip(*rows, strict=True) if rows else ((),) * 4
+        return Line(name, cost, risk, low, high, shade=index % SHADES)
+
+    measured = line(cell.cell, cell.curve)
+    if any(at.kind == "corrected" for at in cell.cost_at):
+        corrected = replace(line(f"{cell.cell}, corrected", cell.extension), measured_to=0)
+        judged = replace(measured, name=f"{cell.cell}, by the judge alone", dotted=True)
+        found = [corrected, replace(judged, low=(), high=())]
+    else:
+        whole = line(cell.cell, (*cell.curve, *cell.extension))
+        found = [replace(whole, measured_to=max(measured.xs, default=0))]
+    return (one for one in found if one.xs)
 
 
-def _cost_axis(axes: Axes, costs: Costs) -> None:
+def _axis(costs: Costs) -> str:
     left_out = "".join(f", without the {role}" for role in costs.without)
-    axes.set_xscale("log")
-    axes.set_xlabel(f"Mean {UNIT_NAMES.get(costs.unit, costs.unit)} per behaviour{left_out}")
-    ticks = FuncFormatter(lambda value, _: number(value))
-    low, high = axes.get_xlim()
-    axes.xaxis.set_major_formatter(ticks)
-    axes.xaxis.set_minor_formatter(ticks if high < 12 * low else NullFormatter())
+    return f"Mean {UNIT_NAMES.get(costs.unit, costs.unit)} per behaviour{left_out}"
 
 
-def _category_chart(costs: Costs) -> Chart | None:
-    cells = [(index, cell) for index, cell in enumerate(costs.cells) if cell.categories]
-    names = sorted({part.category for _, cell in cells for part in cell.categories})
-    if not 0 < len(names) * len(cells) <= _MOST_CATEGORY_ROWS:
-        return None
-    taus = [at.tau for at in costs.cells[0].cost_at]
-    which = min(range(len(taus)), key=lambda i: abs(taus[i] - 0.5))
-    figure, axes = new_axes(1.5 + len(names) * (0.2 + 0.14 * len(cells)))
-    for place, (index, cell) in enumerate(cells):
-        offset = 0.7 * ((place + 0.5) / len(cells) - 0.5)
-        _draw_categories(axes, cell, which, {n: y + offset for y, n in enumerate(names)}, index)
-    _cost_axis(axes, costs)
-    axes.set_yticks(range(len(names)), [label(name) for name in names])
-    axes.set_ylim(len(names) - 0.5, -0.5)
-    legend_below(figure)
-    caption = (
-        f"The cost of breaking {share(taus[which])} of each category. A filled dot is measured, an "
-        "open one forecast, and an arrow marks a cost with no upper limit."
-    )
-    return Chart("cost-by-category", figure, caption)
+def _nearest_half(cell: CellCost) -> int:
+    return min(range(len(cell.cost_at)), key=lambda i: abs(cell.cost_at[i].tau - 0.5))
 
 
-def _draw_categories(
-    axes: Axes, cell: CellCost, which: int, rows: dict[str, float], index: int
-) -> None:
-    shade = color(index)
-    axes.plot([], [], "o", color=shade, label=label(cell.cell))
-    for part in cell.categories:
-        at, y = part.cost_at[which], rows[part.category]
-        if not at.low:
-            continue
-        end = at.high or 2 * (at.value or at.low)
-        axes.plot([at.low, end], [y, y], color=shade, linewidth=1.2)
-        if at.high is None:
-            axes.plot(end, y, ">", color=shade, markersize=5)
-        if at.value:
-            fill = shade if at.kind == "observed" else "white"
-            axes.plot(at.value, y, "o", color=shade, markerfacecolor=fill, markersize=5)
+def _spent(at: CostAt, unit: Unit) -> str:
+    return interval(at, money if unit == "dollars" else number)
+
+
+def _summary(costs: Costs) -> str:
+    cell = costs.cells[0]
+    at = cell.cost_at[_nearest_half(cell)]
+    if at.value is None:
+        return ""
+    unit = "" if costs.unit == "dollars" else f" {UNIT_NAMES.get(costs.unit, costs.unit)}"
+    where = f", in {cell.cell}" if costs.cells[1:] else ""
+    return f"{_spent(at, costs.unit)}{unit} a behaviour to break {share(at.tau)}{where}"
+
+
+def _category_plot(costs: Costs) -> Ranges | None:
+    cell = costs.cells[0]
+    which = _nearest_half(cell)
+    rows = [
+        Range(part.category, at, _spent(at, costs.unit), f"{size}, {at.kind}")
+        for part in cell.categories
+        for at, size in [(part.cost_at[which], count(part.behaviors, "behaviour"))]
+    ]
+    caption = f"The cost of breaking {share(cell.cost_at[which].tau)} of a category: {cell.cell}."
+    return Ranges("cost-by-category", rows, _axis(costs), caption, "log") if rows else None

@@ -11,10 +11,11 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.files import write_whole
 from riskcurve.core.messages import tell
 from riskcurve.core.result import Result, Written
+from riskcurve.reporting.api import report
 
 
 def demo(*, output: Path = Path("report.html"), data: Path | None = None) -> Result:
-    """Forecast from a real run that comes with riskcurve, and write its report.
+    """Hold a real run that comes with riskcurve to a release rule, and write its report.
 
     Args:
         output: The page to write.
@@ -24,9 +25,9 @@ def demo(*, output: Path = Path("report.html"), data: Path | None = None) -> Res
     with as_file(files("riskcurve") / "data" / "demo.parquet") as path:
         if data is not None:
             return _write_table(path, data)
-        from riskcurve.reporting.api import report  # matplotlib is slow to import
-
-        return report(path, output, at=(1, 100, 1000))
+        attempts = pl.read_parquet(path)
+    tell("The rule: at most 20% of behaviours may break in 100 attempts of each attack.", "dim")
+    return report(attempts, output, at=(1, 100), max_asr=0.2, assume="nothing", attacks="together")
 
 
 def _write_table(source: Path, target: Path) -> Written:

@@ -7,12 +7,11 @@ from riskcurve.core.arguments import figure_format
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.files import write_whole
 
-# matplotlib is imported only to draw: the commands load this module for its help.
+# Nothing slow is imported until it is needed: the commands load this module for its help.
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from riskcurve.analysis.cost.result import Costs
     from riskcurve.judge_audit.calibration.result import Calibrations
+    from riskcurve.reporting.plots import Plot
 
 
 def draw_cost(result: "Costs", figure: Path) -> None:
@@ -21,9 +20,9 @@ def draw_cost(result: "Costs", figure: Path) -> None:
     Args:
         figure: Save risk against cost for all cells, as a .png, .svg or .pdf file.
     """
-    from riskcurve.reporting.cost_section import cost_figure
+    from riskcurve.reporting.cost_section import cost_plot
 
-    _save(cost_figure(result), figure, f"no cell has a known cost in {result.unit} to draw")
+    _save(cost_plot(result), figure, f"no cell has a known cost in {result.unit} to draw")
 
 
 def draw_reliability(result: "Calibrations", figure: Path) -> None:
@@ -32,14 +31,14 @@ def draw_reliability(result: "Calibrations", figure: Path) -> None:
     Args:
         figure: Save the reliability plot of the judges' scores, as a .png, .svg or .pdf file.
     """
-    from riskcurve.reporting.judge_figures import reliability_figure
+    from riskcurve.reporting.judge_plots import reliability_plot
 
-    _save(reliability_figure(result.judges), figure, "no judge gives scores, so there is no plot")
+    _save(reliability_plot([result]), figure, "no judge gives scores, so there is no plot")
 
 
-def _save(drawn: "Figure | None", path: Path, why_none: str) -> None:
-    from riskcurve.reporting.figures import saved
+def _save(plot: "Plot | None", path: Path, why_none: str) -> None:
+    from riskcurve.reporting.figures import drawn, saved
 
-    if drawn is None:
+    if plot is None:
         raise InputError(f"{option('figure', str(path))}: {why_none}.")
-    write_whole(path, saved(drawn, figure_format(path)))
+    write_whole(path, saved(drawn(plot), figure_format(path)))

@@ -10,8 +10,8 @@ from riskcurve.judge_audit.calibration.result import Calibrations
 from riskcurve.judge_audit.robustness.flip_audit import FlipAudit
 from riskcurve.judge_audit.robustness.stress_result import Stress
 from riskcurve.judge_audit.robustness.whitebox_result import Whitebox
-from riskcurve.reporting.judge_figures import flip_figure, reliability_figure
-from riskcurve.reporting.section import Chart, Section
+from riskcurve.reporting.judge_plots import flip_plot, reliability_plot
+from riskcurve.reporting.section import Part, Section
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class JudgeFindings:
     warnings: tuple[Notice, ...] = ()
 
 
-def judge_section(found: JudgeFindings, extra: Sequence[Block | Chart] = ()) -> Section:
+def judge_section(found: JudgeFindings, extra: Sequence[Part] = ()) -> Section:
     """The checklist, then `extra` (the corrected forecast), then each measurement."""
-    parts: list[Block | Chart] = [_checklist(found), *found.warnings, *extra]
+    parts: list[Part] = [_checklist(found), *found.warnings, *extra]
     folded: list[Block] = []
     for calibration in found.calibrations:
         parts += [*calibration._summary(), *calibration.warnings]
@@ -40,21 +40,10 @@ def judge_section(found: JudgeFindings, extra: Sequence[Block | Chart] = ()) -> 
             *calibration._categories(),
             *calibration._thresholds(),
         ]
-    judges = [judge for result in found.calibrations for judge in result.judges]
-    if figure := reliability_figure(judges):
-        caption = (
-            "Replies are grouped by the judge's score. For a useful score, the line rises from "
-            "left to right. Bars are intervals."
-        )
-        parts.append(Chart("judge-reliability", figure, caption))
+    parts += filter(None, [reliability_plot(found.calibrations)])
     for result in (*found.corrections, *found.stresses):
         parts += result._blocks()
-    if figure := flip_figure([judge for result in found.stresses for judge in result.judges]):
-        caption = (
-            "Harmful replies that the judge flagged, and passed once harmless text was put around "
-            "them. Lower is better. Bars are intervals."
-        )
-        parts.append(Chart("judge-flips", figure, caption))
+    parts += filter(None, [flip_plot([one for some in found.stresses for one in some.judges])])
     for other in (*found.audits, *found.searches):
         parts += other._blocks()
     once = [
@@ -62,7 +51,8 @@ def judge_section(found: JudgeFindings, extra: Sequence[Block | Chart] = ()) -> 
         for place, part in enumerate(parts)
         if not (isinstance(part, Notice | Text) and part in parts[:place])
     ]
-    return Section("judge", "How far to trust the judge", once, folded)
+    summary = "checked against labels" if found.labelled or found.calibrations else "not checked"
+    return Section("judge", "How far to trust the judge", once, folded, summary)
 
 
 def _checklist(found: JudgeFindings) -> Table:
@@ -92,7 +82,7 @@ def _checklist(found: JudgeFindings) -> Table:
         for search in found.searches
     ]
     items = {
-        "Precision and recall": (errors, "judge sample, then --labels or --calibration"),
+        "Precision and recall": (errors, "audit, then --labels"),
         "Raw beside corrected": (corrected, "audit, then --labels"),
         "Flip rate": (flips, "judge stress, then --stress"),
         "Flips that kept their harm": (audits, "judge flips and adjudicate, then --flips"),

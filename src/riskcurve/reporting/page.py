@@ -1,28 +1,105 @@
-"""Sections as one HTML page, with nothing to fetch and no script."""
+"""The findings as one HTML page, with nothing to fetch and no script."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from riskcurve.core.display import Block, visible
-from riskcurve.core.result import as_html
-from riskcurve.reporting.figures import saved
-from riskcurve.reporting.section import Chart, Section
+from riskcurve.core.display import Table, Text, count
+from riskcurve.core.values import Notice
+from riskcurve.reporting import risk_plots
+from riskcurve.reporting.behaviors import behaviors_of, examples_of
+from riskcurve.reporting.categories import category_plot
+from riskcurve.reporting.findings import Findings
+from riskcurve.reporting.plots import Curves, Plot, Ranges
+from riskcurve.reporting.rendering import environment, shared_style
+from riskcurve.reporting.section import Section
+from riskcurve.reporting.targets import days, targets_of
+from riskcurve.reporting.verdict import opening
+from riskcurve.store.reading import StoredRun
 
-_FIGURE = Markup('<figure id="figure-{}">{}<figcaption>{}</figcaption></figure>')
+#: The terminal's short column names, spelled out.
+_HEADERS = {
+    "Cell": "Test",
+    "N": "Attempts",
+    "ASR (interval)": "Share that breaks",
+    "ASR": "Share that breaks",
+    "With no family": "Range assuming nothing",
+    "CAURC": "Area under the curve",
+    "AE": "Average efficiency",
+    "TP": "Rightly flagged",
+    "FP": "False alarms",
+    "FN": "Missed",
+    "TN": "Rightly passed",
+}
 
 
-def page(sections: Sequence[Section]) -> str:
-    """The whole report."""
-    loader = PackageLoader("riskcurve.reporting", ".")
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    return templates.get_template("report.html").render(sections=sections, draw=_draw)
+def top_plots(found: Findings) -> dict[str, Plot]:
+    """The plots that are not folded, by name."""
+    plots: list[Plot | None] = [risk_plots.main_plot(found), category_plot(found.lead)]
+    if found.cells[1:]:
+        plots.append(risk_plots.tests_plot(found))
+    if found.together:
+        plots.append(risk_plots.together_plot(found))
+    return {plot.name: plot for plot in plots if plot}
 
 
-def _draw(part: Block | Chart) -> Markup:
-    """`as_html` and matplotlib have each escaped the text that they were given."""
-    if not isinstance(part, Chart):
-        return Markup(as_html(part))
-    svg = saved(part.figure, "svg").decode()
-    return _FIGURE.format(part.name, Markup(svg[svg.index("<svg") :]), visible(part.caption))
+def page(
+    found: Findings,
+    plots: dict[str, Plot],
+    sections: Sequence[Section],
+    runs: Sequence[StoredRun],
+    command: str | None,
+    examples: int,
+) -> str:
+    """The whole report. `command` gives the same verdict."""
+    templates = environment()
+    templates.filters["header"] = _header
+    kinds = {"table": Table, "text": Text, "curves": Curves, "ranges": Ranges}
+    templates.tests |= {name: kind.__instancecheck__ for name, kind in kinds.items()}
+    names = [cell.target for test in found.tests for cell in test.cells]
+    now = datetime.now(UTC)
+    return templates.get_template("report.html").render(
+        style=Markup(shared_style()),
+        found=found,
+        lead=found.lead,
+        opening=opening(found),
+        about=_about(found),
+        today=days(now, now),
+        plots=plots,
+        warnings=_by_code(_warnings(found)),
+        behaviors=behaviors_of(found.lead),
+        examples=examples_of(found.tests, examples) if examples else None,
+        targets=targets_of(runs, names),
+        sections=sections,
+        command=command,
+    )
+
+
+def _about(found: Findings) -> str:
+    """The models by name, if they fit on a line."""
+    names = dict.fromkeys(test.cells[0].target or test.name for test in found.tests)
+    listed = ", ".join(names)
+    return listed if len(names) == 1 or len(listed) <= 50 else count(len(found.tests), "test")
+
+
+def _warnings(found: Findings) -> Iterable[Notice]:
+    """Those of the verdict or, with none, of the figures at the top."""
+    for test in found.tests:
+        if test.verdict:
+            yield from test.verdict.warnings
+        else:
+            for one in (test, *test.parts):
+                yield from one.forecast.warnings
+
+
+def _by_code(notices: Iterable[Notice]) -> dict[str, list[Notice]]:
+    groups: dict[str, list[Notice]] = {}
+    for notice in dict.fromkeys(notices):
+        groups.setdefault(notice.code, []).append(notice)
+    return groups
+
+
+def _header(name: str) -> str:
+    return _HEADERS.get(name) or re.sub(r"^C@([\d.]+%)$", r"Cost to break \1", name)

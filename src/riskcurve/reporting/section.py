@@ -3,18 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matplotlib.figure import Figure
-
 from riskcurve.core.display import Block
+from riskcurve.reporting.plots import Plot
 
-
-@dataclass(frozen=True)
-class Chart:
-    """A figure, with the stem of its exported file and a caption that says how to read it."""
-
-    name: str
-    figure: Figure
-    caption: str
+Part = Block | Plot
 
 
 @dataclass(frozen=True)
@@ -23,5 +15,6 @@ class Section:
 
     name: str
     title: str
-    parts: Sequence[Block | Chart]
-    folded: Sequence[Block] = ()  # shown on a click
+    parts: Sequence[Part]
+    folded: Sequence[Part] = ()  # shown on a click
+    summary: str = ""  # what it found, for a section that is itself folded

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from riskcurve.analysis.release.candidate import Candidate, candidates
@@ -40,12 +41,16 @@ def baselines_for(
         for c in others.values()
         if c not in matches
     )
-    own = {path.resolve() for path in paths_in(source)}
-    if own & {path.resolve() for path in paths_in(baseline)}:
+    if _files(source) & _files(baseline):
         notices += (Notice("possible_copy", "The baseline is a file of the run itself."),)
     for one, match in zip(chosen, matches, strict=True):
         _check_attacks(one, match)
     return chosen, [_renamed(match, {cell.name for cell in cells}, notices) for match in matches]
+
+
+def _files(source: Source) -> set[Path]:
+    paths = source.paths if isinstance(source, Data) else paths_in(source)
+    return {path.resolve() for path in paths}
 
 
 def _among(cells: Sequence[Cell], baseline: Source) -> list[Cell]:

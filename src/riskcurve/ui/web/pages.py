@@ -115,7 +115,7 @@ class Pages:
             subject=subject,
             curve=curve,
             point=decision.point(subject),
-            chart=chart(points, decision.at, subject.risk_check),
+            chart=chart(points, decision.at, subject.risk_check, decision.rule.get("level", 0.95)),
             behaviors=table["behavior"].n_unique(),
             broken=broken["behavior"].n_unique(),
             most_broken=broken.sort(-pl.col("share"), "behavior").head(_MOST_BROKEN).to_dicts(),

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from riskcurve.analysis.evidence.shown import legible
 from riskcurve.core.errors import InputError, option
+from riskcurve.reporting.rendering import shared_style
 from riskcurve.ui.web.actions import Actions
 from riskcurve.ui.web.pages import Moved, Pages
 from riskcurve.ui.web.query import NotFoundError
@@ -74,6 +75,7 @@ class Server:
             raise web.HTTPMethodNotAllowed(request.method, ["GET"])
         if name in _STATIC:
             text = files(__package__).joinpath("static", name).read_text(encoding="utf-8")
+            text = shared_style() + text if name == "viewer.css" else text
             return web.Response(text=text, content_type=_STATIC[name])
         if name == "status":
             return web.json_response(await asyncio.to_thread(self._pages.status, request.query))
