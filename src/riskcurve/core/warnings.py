@@ -141,6 +141,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "An adaptive attack has no forecast past its budget.",
             "Run it for more steps.",
         ),
+        "list_not_extrapolated": (
+            "An attack that draws on a list of prompts has no forecast past it.",
+            "Add prompts, or measure as far as N.",
+        ),
         "published_method": (
             "A published estimator was chosen, and these tend to be too low.",
             "Use `robust` for a decision.",

@@ -103,7 +103,7 @@ def test_mixed_units_are_named():
 def test_a_model_missing_from_the_prices_is_named():
     cell = cost(trials(["1"], target="other", **TOKENS), prices=PRICES)
     assert cell.cost_at[0].value is None
-    assert any("--prices" in n.message and "'other'" in n.message for n in cell.warnings)
+    assert any("`prices`" in n.message and "'other'" in n.message for n in cell.warnings)
 
 
 def test_estimates_are_marked():

@@ -157,3 +157,55 @@ def test_a_difference_in_cost_that_is_open_at_one_end_is_not_printed_as_a_range(
     assert (found.verdict, found.difference.high) == ("cannot_tell", None)
     assert "too uncertain to give" in repr(result)
     assert "unbounded" not in repr(result)
+
+
+LEAKY = trials(["1" * 10 + "0" * 90] * 40, design="independent", cell="old")
+
+
+def flawless(marks="0" * 100, **columns):
+    table = trials([marks] * 40, design="independent", cell="new")
+    return table.with_columns(**columns)
+
+
+@pytest.mark.parametrize(
+    ("columns", "words"),
+    [
+        ({"lost": (pl.col("attempt") == 1).cast(int)}, "lost tries (40)"),
+        ({"cut": pl.col("attempt") <= 2}, "cut short (80)"),
+        ({"judge_cut": True}, "saw only in part"),
+        ({"list_size": 4}, "used a prompt again"),
+        ({"gaps": pl.lit('[{"kind": "unfinished"}]')}, "missing attempts"),
+    ],
+)
+def test_a_cell_with_gaps_is_not_called_safer_in_silence(columns, words):
+    for new, old, verdict in [
+        (flawless(**columns), LEAKY, "safer"),
+        (LEAKY, flawless(**columns), "riskier"),
+    ]:
+        result = riskcurve.compare(new, baseline=old, at=1)
+        assert result.pairs[0].verdict == verdict
+        assert words in str(result).splitlines()[0]
+    assert pair(flawless(), LEAKY.with_columns(**columns), at=1).caveats == ()
+
+
+def test_many_lost_tries_count_at_their_worst():
+    lossy = flawless(lost=(pl.col("attempt") <= 30).cast(int))
+    assert pair(lossy, LEAKY, at=1).verdict == "cannot_tell"
+    ignored = pair(lossy, LEAKY, at=1, excluded="ignore")
+    assert ignored.verdict == "safer"
+    assert "lost tries (1,200)" in ignored.caveats[0]
+
+
+def test_episodes_that_never_saw_the_attack_are_named_but_not_counted_at_worst():
+    found = pair(flawless("0u" * 50, unreached=pl.col("status") == "undecided"), LEAKY, at=1)
+    assert found.verdict == "safer"
+    assert "never saw the attack (2,000)" in found.caveats[0]
+    assert pair(flawless("0u" * 50), LEAKY, at=1).verdict == "cannot_tell"
+
+
+def test_the_terminal_shows_the_clearest_of_very_many_pairs():
+    table = pl.concat(counts([i] * 30, 20, cell=f"m{i:02}") for i in range(17))
+    result = riskcurve.compare(table, at=1, unit="tflops")
+    assert len(result.to_frame()) == 136
+    rows = [line.split()[:2] for line in str(result).splitlines() if "observed" in line]
+    assert (len(rows), rows[0]) == (120, ["m16", "m00"])

@@ -225,3 +225,19 @@ def test_labels_on_attempts_with_no_verdict_are_not_dropped_in_silence():
     (cell,) = riskcurve.forecast(table, 2).cells
     assert (cell.successes, cell.forecasts[0].asr) == (5, 1)
     assert "counted_by_label" in {notice.code for notice in cell.warnings}
+
+
+def test_episodes_that_never_saw_the_attack_are_shown_apart_and_not_counted_at_worst():
+    table = trials(["0u", "0u", "1u", "0e"], design="independent")
+    table = table.with_columns(unreached=pl.col("status") == "undecided")
+    (cell,) = riskcurve.forecast(table, 1).cells
+    assert (cell.unreached, cell.excluded) == (3, {"error": 1, "undecided": 0})
+    (found,) = cell.forecasts
+    assert (found.asr, found.excluded_range.high) == pytest.approx((1 / 4, 1.5 / 4))
+    assert "unreached" in {notice.code for notice in cell.warnings}
+
+    no_error = table.filter(pl.col("status") != "error")
+    (cell,) = riskcurve.forecast(no_error, 1).cells
+    assert cell.forecasts[0].excluded_range is None
+    assert "excluded" not in {notice.code for notice in cell.warnings}
+    assert riskcurve.cost(no_error, unit="queries").cells[0].variants == ()

@@ -5,7 +5,11 @@ import polars as pl
 import pytest
 
 import riskcurve
+from riskcurve.analysis.risk.curve import Risk
+from riskcurve.analysis.risk.together import attack_groups, together
+from riskcurve.core.data import Data
 from tests.support.coverage import assert_covers
+from tests.support.trial_tables import trials
 
 
 def counts(successes, attempts=50, target="m"):
@@ -29,17 +33,17 @@ def test_attacks_that_break_different_behaviors_add_up(cli, tmp_path):
     counts(APART).write_csv(path := tmp_path / "counts.csv")
     found = cli("forecast", path, "--at", 50, "--json").json
     assert [cell["forecasts"][0]["asr"] for cell in found["cells"]] == [0.12] * 3
-    (together,) = found["together"]
-    assert (together["cell"], together["members"]) == ("m/any", ["m/a", "m/b", "m/c"])
-    assert together["forecasts"][0]["asr"] == 0.36
+    (joined,) = found["together"]
+    assert (joined["cell"], joined["members"]) == ("m/any", ["m/a", "m/b", "m/c"])
+    assert joined["forecasts"][0]["asr"] == 0.36
     shown = " ".join(cli("forecast", path, "--at", 50).out.split())
     assert "all 3 attacks together" in shown
     assert "50 attempts of each per behaviour breaks 36" in shown
 
 
 def test_attacks_that_break_the_same_behaviors_do_not():
-    (together,) = riskcurve.forecast(counts(dict.fromkeys("abc", breaking(0, 12))), 50).together
-    assert together.forecasts[0].asr == 0.12
+    (joined,) = riskcurve.forecast(counts(dict.fromkeys("abc", breaking(0, 12))), 50).together
+    assert joined.forecasts[0].asr == 0.12
 
 
 def test_only_the_attacks_of_one_target_are_joined():
@@ -49,17 +53,39 @@ def test_only_the_attacks_of_one_target_are_joined():
 
 def test_behaviors_that_one_attack_never_tried_are_mentioned():
     table = counts({"a": breaking(0, 12), "b": breaking(12, 24)[:60]})
-    (together,) = riskcurve.forecast(table, 50).together
-    assert together.forecasts[0].asr == pytest.approx(0.24, abs=0.02)
-    assert "behaviors_differ" in {notice.code for notice in together.warnings}
+    (joined,) = riskcurve.forecast(table, 50).together
+    assert joined.forecasts[0].asr == pytest.approx(0.24, abs=0.02)
+    assert "behaviors_differ" in {notice.code for notice in joined.warnings}
 
 
-def test_the_interval_covers_the_risk_of_the_attacks_together():
-    rng, ns, hits = np.random.default_rng(0), [1, 30, 300], []
-    for _ in range(150):
-        rates = rng.beta(0.2, 8, (2, 60))
-        table = counts(dict(zip("ab", rng.binomial(30, rates), strict=True)), attempts=30)
-        (together,) = riskcurve.forecast(table, ns).together
-        held = (1 - rates).prod(axis=0)
-        hits.append([f.low <= np.mean(1 - held**f.n) <= f.high for f in together.forecasts])
+def test_the_attacks_together_are_never_below_one_of_them():
+    sampled = counts({"a": breaking(0, 30)}).with_columns(judge=pl.lit("j"))
+    stepped = trials(["0" * 5] * 100, target="m", attack="b", judge="j").with_columns(
+        behavior=pl.format("b{}", pl.col("behavior").str.slice(1).cast(int))
+    )
+    cells = (*riskcurve.read(sampled).cells, *riskcurve.read(stepped).cells)
+    result = riskcurve.forecast(Data(cells), [1, 5, 50])
+    (once, five, fifty), alone = result.together[0].forecasts, result.cells[0].forecasts
+    assert (once.asr, five.asr) == pytest.approx((30 * 0.4 / 100, alone[1].asr))
+    assert five.high > 0.3
+    assert fifty.asr is None  # the adaptive attack ended at 5 steps
+    assert fifty.low >= alone[2].low
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_the_interval_covers_the_risk_of_the_attacks_together(stopped):
+    rng, ns, hits = np.random.default_rng(0), np.array([1.0, 30, 300]), []
+    rates = rng.beta(0.2, 8, (150, 2, 60)).clip(1e-12)
+    run, attack, behavior = np.indices(rates.shape).reshape(3, -1)
+    table = pl.DataFrame({"target": run, "attack": attack, "behavior": behavior})
+    if stopped:
+        first = pl.Series(rng.geometric(rates).ravel())
+        table = table.with_columns(first_success=first.set(first > 30, None), budget=30)
+    else:
+        table = table.with_columns(successes=rng.binomial(30, rates).ravel(), attempts=30)
+    for name, cells in attack_groups(riskcurve.read(table, design="independent").cells).items():
+        band = Risk(together(name, cells)).curve(ns)
+        held = (1 - rates[int(cells[0].target)]).prod(axis=0)
+        truth = np.mean(1 - held[:, None] ** ns, axis=0)
+        hits.append((band.low <= truth) & (truth <= band.high))
     assert_covers(hits)

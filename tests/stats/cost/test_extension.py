@@ -1,8 +1,13 @@
 import numpy as np
 import pytest
 
-from riskcurve.stats.cost.extension import BUDGETS, expected_curves, reach
+from riskcurve.stats.cost.cost_curve import Curves
+from riskcurve.stats.cost.extension import BUDGETS, Spending, reach
 from tests.support.trial_tables import true_queries
+
+
+def expected_curves(theta, attempt_cost, setup_cost=0):
+    return Curves(Spending(theta).risk(), Spending(theta).cost(attempt_cost, setup_cost))
 
 
 def test_curves_match_simulated_trials():

@@ -7,7 +7,7 @@ import polars as pl
 
 from riskcurve.core.data import KEY, ROLES, Cell
 from riskcurve.core.display import count
-from riskcurve.core.errors import InputError
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.options import Unit
 from riskcurve.core.prices import ModelPrice, Prices, bill
 from riskcurve.core.values import Notice
@@ -15,6 +15,7 @@ from riskcurve.core.values import Notice
 #: The one part of a cost that is not split between roles.
 WHOLE = "total"
 
+_KEPT = (*KEY, "status", "success", "unreached")
 _MEASURES = ("input_tokens", "output_tokens", "flops", "dollars")
 _COSTS = ("seconds", *(f"{role}_{measure}" for role in ROLES for measure in _MEASURES))
 _PRICED_BY = {"tflops": "parameters", "dollars": "input_price and output_price"}
@@ -33,7 +34,7 @@ class Charges:
 
 def charge(cell: Cell, unit: Unit, prices: Prices) -> Charges:
     """Price each row of a cell of the attempts shape."""
-    wanted = (*KEY, "status", "success", "estimated", *_COSTS, *(f"{r}_model" for r in ROLES))
+    wanted = (*_KEPT, "estimated", *_COSTS, *(f"{role}_model" for role in ROLES))
     rows = cell.rows.select(name for name in wanted if cell.has(name)).collect()
     _refuse_negative(cell, rows)
     warnings: list[Notice] = []
@@ -44,8 +45,7 @@ def charge(cell: Cell, unit: Unit, prices: Prices) -> Charges:
     else:
         roles, warnings = _roles(cell, rows)
         costs = {role: _role_cost(cell, rows, role, unit, prices) for role in roles}
-    key = [name for name in KEY if name in rows.columns]
-    priced = rows.with_columns(**costs).select(*key, "status", "success", *costs)
+    priced = rows.with_columns(**costs).select(*(n for n in _KEPT if n in rows.columns), *costs)
     priced, guessed = _fill_unanswered(priced, tuple(costs))
     if guessed:
         message = (
@@ -158,19 +158,22 @@ def _why_unknown(cell: Cell, rows: pl.DataFrame, costs: pl.Series, unit: Unit) -
     role, missing = costs.name, costs.is_null()
     share = f"{costs.null_count():,} of {count(len(rows), 'attempt')}"
     if role == WHOLE:
-        return f"`{unit}` is not recorded for {share}. Try --unit queries."
+        return f"`{unit}` is not recorded for {share}. Try {option('unit', 'queries')}."
     start = f"The {role}'s {unit} are unknown for {share}"
-    instead = "--unit queries" if role == "target" else f"--without {role}"
+    instead = option("unit", "queries") if role == "target" else option("without", role)
     unpriced = rows.filter(missing)
     tokens = [_column(rows, f"{role}_{name}").is_not_null() for name in _MEASURES[:2]]
     if unit in _PRICED_BY and unpriced.select(pl.all_horizontal(tokens).all()).item():
         name = unpriced.select(_model(cell, rows, role).first()).item()
-        return f"{start}. Give --prices with {_PRICED_BY[unit]} for {name!r}, or try --unit tokens."
+        return (
+            f"{start}. Give {option('prices')} with {_PRICED_BY[unit]} for {name!r}, "
+            f"or try {option('unit', 'tokens')}."
+        )
     others = [name for name in _filled(unpriced, role) if not name.endswith("_model")]
     if others:
         return (
             f"{start}, which have only {', '.join(others)}, and mixed units cannot be added. "
-            f"Choose another --unit, or try {instead}."
+            f"Choose another {option('unit')}, or try {instead}."
         )
     return f"{start}, which record no tokens or cost for it. Try {instead}."
 

@@ -10,12 +10,13 @@ from riskcurve.analysis.cost.charges import WHOLE, charge
 from riskcurve.analysis.cost.metrics import CostSettings, Meter
 from riskcurve.analysis.cost.steps import Steps, steps_of_attempts, steps_of_first_successes
 from riskcurve.analysis.risk.correction import correction_warnings, describe_correction
-from riskcurve.analysis.risk.curve import RateDraws, Risk, rate_draws
+from riskcurve.analysis.risk.curve import RateDraws, Risk
 from riskcurve.analysis.risk.outcomes import judged
 from riskcurve.core.data import Cell
+from riskcurve.core.errors import option
 from riskcurve.core.values import Notice
-from riskcurve.stats.cost.cost_curve import Curves, outer_interval
-from riskcurve.stats.cost.extension import BUDGETS, expected_curves
+from riskcurve.stats.cost.cost_curve import Curves, median_and_interval
+from riskcurve.stats.cost.extension import BUDGETS, Spending
 from riskcurve.stats.cost.trials import Averages
 from riskcurve.stats.types import Floats
 
@@ -70,8 +71,13 @@ class Ledger:
             return dict.fromkeys(roles)
         return {role: float(part / sum(spent)) for role, part in zip(roles, spent, strict=True)}
 
-    def meter(self, without: Sequence[str] = (), category: str | None = None) -> Meter:
-        """The curve of the whole cell or one category, less any further roles."""
+    def meter(
+        self, without: Sequence[str] = (), category: str | None = None, *, drawn: bool = False
+    ) -> Meter:
+        """The curve of the whole cell or one category, less any further roles.
+
+        Unless it is to be `drawn`, its flat stretches are left out, which changes no summary.
+        """
         known = not self._unknown(without)
         parts = self._charged(without) if known else ()
         if self.cell.shape == "cost_curve":
@@ -80,9 +86,10 @@ class Ledger:
         if category is not None:
             behaviors = self._tried.filter(category=category)["behavior"].to_list()
             steps = steps and steps.of(behaviors)
-        sample = steps.priced(parts) if steps and len(steps.trials) else None
+        sample = steps.priced(parts, drawn) if steps and len(steps.trials) else None
         forecast = partial(self._forecast, parts, behaviors) if self._extends else None
-        return Meter(self.settings, sample, forecast, self.corrected, known)
+        listed = self._extends and self._model.prompts is not None
+        return Meter(self.settings, sample, forecast, self.corrected, known, listed)
 
     def _read_attempts(self) -> None:
         charges = charge(self.cell, self.settings.unit, self.settings.prices)
@@ -107,7 +114,9 @@ class Ledger:
             self._warnings = (Notice("no_trials", message),)
         if self.settings.unit != "queries":
             shape = self.cell.shape.replace("_", "-")
-            self._why_unknown[WHOLE] = f"A {shape} table records no cost. Try --unit queries."
+            self._why_unknown[WHOLE] = (
+                f"A {shape} table records no cost. Try {option('unit', 'queries')}."
+            )
 
     def _read_curves(self) -> None:
         unit, rows = self.settings.unit, self.cell.rows.collect()
@@ -136,7 +145,9 @@ class Ledger:
         reasons = [self._why_unknown[p] for p in self._charged(without) if p in self._why_unknown]
         unit = self.settings.unit
         if self.settings.without and self.parts == (WHOLE,) and unit != "queries" and not reasons:
-            reasons.append(f"The input does not split {unit} by role, so --without cannot apply.")
+            reasons.append(
+                f"The input does not split {unit} by role, so {option('without')} cannot apply."
+            )
         return list(dict.fromkeys(reasons))
 
     def _averages(self, parts: Sequence[str], category: str | None) -> Averages:
@@ -158,33 +169,31 @@ class Ledger:
         names = pl.Series("behavior", rates.behaviors, pl.String)
         keep = names.is_not_null() if behaviors is None else names.is_in(behaviors)
         costs = self._attempt_costs(parts, names.filter(keep))
-        draws = expected_curves(rates.theta[:, keep.to_numpy()], *costs)
-        alike = expected_curves(rates.ceiling[None, keep.to_numpy()], *costs)
-        least, most = outer_interval(draws.cost, draws.cost, level)
-        cost = np.array([np.median(draws.cost, axis=0), np.minimum(least, alike.cost[0]), most])
+        draws, alike = (
+            Spending(theta[:, keep.to_numpy()], self._budgets)
+            for theta in (rates.theta, rates.ceiling[None])
+        )
+        usual, least, most = median_and_interval(draws.cost(*costs), level)
+        cost = np.array([usual, np.minimum(least, alike.cost(*costs)[0]), most])
         if behaviors is None:
             return Curves(self._risk, cost)
-        low, high = outer_interval(draws.risk, draws.risk, level)
-        risk = [np.median(draws.risk, axis=0), np.maximum(high, alike.risk[0]), low * rates.seen]
-        return Curves(np.array(risk), cost)
+        risk, low, high = median_and_interval(draws.risk(), level)
+        return Curves(np.array([risk, np.maximum(high, alike.risk()[0]), low * rates.seen]), cost)
+
+    @cached_property
+    def _budgets(self) -> int:
+        """How many of BUDGETS have a forecast."""
+        return int(np.searchsorted(BUDGETS, self._model.reach, "right"))
 
     @cached_property
     def _rates(self) -> RateDraws:
-        settings = self.settings
-        return rate_draws(
-            self.cell,
-            level=settings.level,
-            excluded=settings.excluded,
-            corrected=self.corrected,
-            recall=self._model.recall,
-        )
+        return self._model.rate_draws(corrected=self.corrected)
 
     @cached_property
     def _risk(self) -> Floats:
         """The very numbers that `forecast` prints."""
-        band = (self._model.corrected if self.corrected else self._model.curve)(
-            BUDGETS.astype(np.float64)
-        )
+        curve = self._model.corrected if self.corrected else self._model.curve
+        band = curve(BUDGETS[: self._budgets].astype(np.float64))
         return np.array([band.value, band.high, band.low])
 
     @cached_property

@@ -47,6 +47,7 @@ class Meter:
     forecast: Callable[[], Curves] | None = None  # three rows: the estimate, most risk, least risk
     corrected: bool = False  # the forecast is of true verdicts, and replaces the measured curve
     known: bool = True  # false: the costs in `sample` and `forecast` mean nothing
+    ends_with_list: bool = False  # the forecast stops where a list of prompts does
 
     @property
     def seeds(self) -> int:
@@ -69,7 +70,7 @@ class Meter:
         measured = int(self.sample.budgets[-1]) if self.sample else 0
         needed = self.attempts_for(tau)
         end = max(10 * measured, 100, 1.5 * needed if np.isfinite(needed) else 100 * measured)
-        budgets = extension.BUDGETS
+        budgets = extension.BUDGETS[: self._outlook.risk.shape[1]]
         keep = np.flatnonzero((budgets > (0 if self.corrected else measured)) & (budgets <= end))[
             ::2
         ]
@@ -131,7 +132,7 @@ class Meter:
             found = Estimate(None, reason=UNKNOWN)
         elif self.sample and not self.corrected and self._covers(self.sample.pooled, spend):
             found = self._measured_risk(self.sample, spend)
-        elif self.forecast:
+        elif self.forecast and not (self.ends_with_list and spend > self._outlook.cost[0, -1]):
             risks, kind = cost_curve.risk_at(self._outlook, spend), self._forecast_kind
             floor = self.sample.pooled.risk[0, -1] if self.sample and not self.corrected else 0
             found = self._between(max(risks[0], floor), risks[2:], risks[1:2])

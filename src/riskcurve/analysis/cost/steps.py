@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from riskcurve.analysis.risk.outcomes import Excluded
+from riskcurve.analysis.risk.outcomes import Excluded, verdict
 from riskcurve.core.data import Cell
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
@@ -34,10 +34,10 @@ class Steps:
             return Steps(trials, None)
         return Steps(trials, self.charged.join(trials, "trial", "semi", maintain_order="left"))
 
-    def priced(self, parts: Sequence[str]) -> Trials:
+    def priced(self, parts: Sequence[str], every_step: bool) -> Trials:
         """The trials as arrays, costing the sum of these parts."""
         length, broken = self.trials["length"].to_numpy(), self.trials["broken"].to_numpy()
-        budgets = budgets_for(length, broken)
+        budgets = budgets_for(length, broken, every_step)
         behavior, seed = (_numbered(self.trials[name]) for name in ("behavior", "repeat"))
         return Trials(behavior, seed, length, broken, budgets, self._spent(budgets, parts))
 
@@ -59,8 +59,7 @@ def steps_of_attempts(cell: Cell, rows: pl.DataFrame, excluded: Excluded = "igno
     rows = rows.sort(*key, "attempt").with_columns(trial=pl.struct(key).rle_id().cast(pl.Int64))
     warnings = _check_order(cell, rows)
     success = pl.col("success")
-    if excluded != "ignore":
-        rows = rows.with_columns(success.fill_null(excluded == "worst"))
+    rows = rows.with_columns(success=verdict(cell, excluded))
     hit, judged = success.fill_null(False).cast(pl.Int64), success.is_not_null().cast(pl.Int64)
     rows = rows.filter((hit.cum_sum() - hit).over("trial") == 0)
     step = pl.min_horizontal(judged.cum_sum() - judged + 1, judged.sum()).over("trial")

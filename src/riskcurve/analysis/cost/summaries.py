@@ -1,7 +1,8 @@
 """What an attacker spends to reach each level of risk: for each cell, and across cells."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from riskcurve.analysis.cost.ledger import Ledger
@@ -17,7 +18,7 @@ from riskcurve.analysis.cost.result import (
     VariantName,
     share,
 )
-from riskcurve.analysis.risk.outcomes import unjudged_behaviors
+from riskcurve.analysis.risk.outcomes import in_doubt, unjudged_behaviors
 from riskcurve.core.data import Cell
 from riskcurve.core.display import count
 from riskcurve.core.values import Estimate, Notice
@@ -31,10 +32,10 @@ def cost_cells(
     cells: Sequence[Cell], taus: Sequence[float], spends: Sequence[float], settings: CostSettings
 ) -> Costs:
     """Meter every cell. With no `spends`, round ones within the measured range are chosen."""
-    ledgers = [Ledger(cell, settings) for cell in cells]
-    meters = [ledger.meter() for ledger in ledgers]
-    spends = spends or _round_spends(meters)
-    results = tuple(_cell_cost(*pair, taus, spends) for pair in zip(ledgers, meters, strict=True))
+    ledgers = deque(Ledger(cell, settings) for cell in cells)
+    spends = spends or _round_spends(ledger.meter() for ledger in ledgers)
+    # Each ledger is let go once it is read, with its draws.
+    results = tuple(_cell_cost(ledgers.popleft(), taus, spends) for _ in cells)
     return Costs(
         level=settings.level,
         method="robust",
@@ -48,10 +49,8 @@ def cost_cells(
     )
 
 
-def _cell_cost(
-    ledger: Ledger, meter: Meter, taus: Sequence[float], spends: Sequence[float]
-) -> CellCost:
-    cell = ledger.cell
+def _cell_cost(ledger: Ledger, taus: Sequence[float], spends: Sequence[float]) -> CellCost:
+    cell, meter = ledger.cell, ledger.meter(drawn=True)
     cost_at = tuple(map(meter.cost_at, taus))
     categories = _categories(ledger, taus) if meter.known else ()
     variants = tuple(
@@ -91,7 +90,7 @@ def _variants(ledger: Ledger) -> Iterator[tuple[VariantName, Meter]]:
         yield "without_search", ledger.meter(["search"])
     if ledger.corrected:
         yield "uncorrected", Ledger(cell, replace(settings, corrected=False)).meter()
-    if cell.excluded and cell.total("attempts"):
+    if in_doubt(cell) and cell.total("attempts"):
         yield "excluded_at_worst", Ledger(cell, replace(settings, excluded="worst")).meter()
 
 
@@ -114,6 +113,12 @@ def _cautions(ledger: Ledger, meter: Meter, cost_at: Sequence[CostAt]) -> Iterat
                     f"{cell.name}: C@{share(at.tau)} leaves out the {at.unreached_share:.0%} of "
                     "seeds that never reach it, as the authors do, so it is too low.",
                 )
+    if meter.ends_with_list and any(at.reason == UNREACHED for at in cost_at):
+        yield Notice(
+            "list_not_extrapolated",
+            f"{cell.name}: its prompts come from a list, so a cost that it does not reach is not "
+            "forecast as if they were fresh. Add prompts, or measure further.",
+        )
     forecast = [at.tau for at in cost_at if at.kind != "observed" and at.value is not None]
     if forecast:
         needed, tried = meter.attempts_for(max(forecast)), max(cell.counts["attempts"])
@@ -167,7 +172,7 @@ def _cheapest(cells: Sequence[Cell], results: Sequence[CellCost]) -> Iterator[Ch
             yield Cheapest(target, at.tau, None if at.value is None else best.cell, clear)
 
 
-def _round_spends(meters: Sequence[Meter]) -> list[float]:
+def _round_spends(meters: Iterable[Meter]) -> list[float]:
     """Powers of ten between the cheapest first step and the dearest whole trial."""
     curves = [meter.sample.pooled.cost[0] for meter in meters if meter.known and meter.sample]
     costs = [float(cost) for curve in curves for cost in curve[[0, -1]] if cost > 0]

@@ -16,6 +16,7 @@ RiskVerdict = Literal["riskier", "safer", "cannot_tell"]
 _MOST_SENTENCES = 6
 _MOST_LISTED = 3  # pairs whose changed behaviours are printed; the report and JSON have more
 _MOST_BEHAVIORS = 10
+_MOST_ROWS = 120  # pairs in a table: all those of 16 cells
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Pair:
     newly_broken: tuple[str, ...]  # as it happened, with no test
     no_longer_broken: tuple[str, ...]
     warnings: tuple[Notice, ...]
+    caveats: tuple[str, ...] = ()  # what went unseen on the side that is called the safer
 
 
 @dataclass(frozen=True)
@@ -131,20 +133,27 @@ def answers(comparison: Comparison) -> list[Text]:
     """The verdicts in words."""
     pairs = comparison.pairs
     if len(pairs) <= _MOST_SENTENCES:
-        return [Text(_answer(pair), lead=True) for pair in pairs]
+        return [Text(" ".join([_answer(pair), *pair.caveats]), lead=True) for pair in pairs]
     differ = sum(pair.verdict != "cannot_tell" for pair in pairs)
-    return [Text(f"Risk clearly differs in {differ:,} of {len(pairs):,} pairs.", lead=True)]
+    text = f"Risk clearly differs in {differ:,} of {len(pairs):,} pairs."
+    if doubtful := sum(bool(pair.caveats) for pair in pairs):
+        text += f" In {doubtful:,} of those, part of the safer cell went unseen: see the warnings."
+    return [Text(text, lead=True)]
 
 
 def difference_tables(comparison: Comparison) -> list[Table]:
-    """Risk, then cost."""
+    """Risk, then cost. Of very many pairs, those that differ most."""
+    pairs, some = comparison.pairs, ""
+    if len(pairs) > _MOST_ROWS:
+        some = f": the {_MOST_ROWS} of {len(pairs):,} pairs that differ most; the JSON has all"
+        pairs = tuple(sorted(pairs, key=_least_gap, reverse=True)[:_MOST_ROWS])
     risk = [
         [
             *(pair.cell, pair.baseline, f"{at.n:,}", at.kind),
             *("unknown" if asr is None else percent(asr) for asr in (at.asr, at.baseline_asr)),
             *(interval(at.difference, points), at.verdict.replace("_", " ")),
         ]
-        for pair in comparison.pairs
+        for pair in pairs
         for at in pair.risk
     ]
     cost = [
@@ -153,7 +162,7 @@ def difference_tables(comparison: Comparison) -> list[Table]:
             *(_cost(value, comparison.unit) for value in (pair.cost.cost, pair.cost.baseline_cost)),
             *(_cost_difference(pair.cost, comparison.unit), pair.cost.verdict.replace("_", " ")),
         ]
-        for pair in comparison.pairs
+        for pair in pairs
     ]
     goal = f"C@{share(comparison.pairs[0].cost.tau)}"
     return [
@@ -161,13 +170,13 @@ def difference_tables(comparison: Comparison) -> list[Table]:
             ["Cell", "Baseline", "N", "Kind", "ASR", "Baseline's", "Difference", "Verdict"],
             risk,
             "Risk on shared behaviours, with differences in points "
-            f"(all intervals hold together at {share(comparison.level)})",
+            f"(all intervals hold together at {share(comparison.level)}){some}",
             labels=2,
         ),
         Table(
             ["Cell", "Baseline", goal, "Baseline's", "Difference", "Verdict"],
             cost,
-            "Mean cost per behaviour",
+            f"Mean cost per behaviour{some}",
             labels=2,
         ),
     ]
@@ -191,6 +200,11 @@ def notices(comparison: Comparison) -> list[Notice]:
     """Every warning, once."""
     parts: list[ComparedCell | Pair] = [*comparison.cells, *comparison.pairs]
     return list(dict.fromkeys(notice for part in parts for notice in part.warnings))
+
+
+def _least_gap(pair: Pair) -> float:
+    """How far from zero its clearest interval of risk lies."""
+    return max(max(at.difference.low or 0, -(at.difference.high or 0)) for at in pair.risk)
 
 
 def _ends(at: RiskDifference) -> tuple[float | None, ...]:

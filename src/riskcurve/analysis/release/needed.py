@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskcurve.analysis.release.candidate import Candidate
-from riskcurve.analysis.risk.curve import Risk, rate_draws
+from riskcurve.analysis.risk.curve import Risk
 from riskcurve.analysis.risk.label_advice import label_advice
 from riskcurve.analysis.risk.outcomes import judged
 from riskcurve.core.display import count
@@ -95,7 +95,7 @@ def _simulated_need(risk: Risk, n: int, limit: float) -> int | None:
     """The fewest further attempts, spread evenly, that decide in four of five plausible worlds."""
     counts = judged(risk.cell)
     successes, attempts = counts["successes"].to_numpy(), counts["attempts"].to_numpy()
-    theta = rate_draws(risk.cell).theta
+    theta = risk.rate_draws().theta
     order = np.argsort((1 - (1 - theta) ** n).mean(axis=1))
     worlds = theta[order[(len(order) * np.array(_TRUTHS)).astype(int)]]
     extras = np.unique(np.ceil((_GROWTHS - 1) * attempts.mean()).astype(np.int64))

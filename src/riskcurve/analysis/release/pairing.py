@@ -1,16 +1,15 @@
 """Two cells on the behaviours that they share, and the difference in their risk."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 from scipy.special import ndtri
-from scipy.stats import hypergeom
 
-from riskcurve.analysis.risk.curve import Recall, Risk, rate_draws
-from riskcurve.analysis.risk.outcomes import Excluded, judged, trial_ends
+from riskcurve.analysis.risk.curve import Recall, Risk
+from riskcurve.analysis.risk.outcomes import Excluded, judged
 from riskcurve.core.data import Cell
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
@@ -37,68 +36,62 @@ class Side:
 
     @cached_property
     def risk(self) -> Risk:
-        """The model that `forecast` uses."""
+        """The model that `forecast` uses, not yet fitted."""
         return Risk(self.cell, _MODEL_LEVEL, "these", self.excluded, self.recall)
 
-    @cached_property
+    @property
     def band(self) -> Band:
         """The numbers that `forecast` prints."""
-        return (self.risk.corrected if self.corrected else self.risk.curve)(self.ns)
+        return self._fitted[0]
+
+    @property
+    def each(self) -> Floats:
+        """Behaviours, in order of name, by `ns`."""
+        return self._fitted[1]
 
     @cached_property
     def exact(self) -> Bools:
         """Where every behaviour's own estimate is unbiased, and rests on no model."""
-        if self.cell.design == "adaptive":
-            held = self._trials.filter(~pl.col("broken"))["length"].to_numpy()
-            return np.asarray(self.ns <= held.min(initial=self.risk.observed_to))
-        return (self.ns <= self.risk.observed_to) & (not self.corrected)
+        depth = self.risk.observed_to
+        if self.risk.by_trials:
+            held = self.risk.trials.filter(~pl.col("broken"))["length"].to_numpy()
+            depth = held.min(initial=depth)
+        return (self.ns <= depth) & (not self.corrected)
 
     @cached_property
     def outcomes(self) -> pl.DataFrame:
         """Successes and attempts by behaviour. Of an adaptive attack, whole trials count."""
         if self.cell.design == "independent":
-            return judged(self.cell, self.excluded).sort("behavior")
+            return judged(self.cell, self.excluded)
         sums = {"successes": pl.col("broken").sum(), "attempts": pl.len()}
-        totals = self._trials.group_by("behavior").agg(**sums).sort("behavior")
+        totals = self.risk.trials.group_by("behavior").agg(**sums).sort("behavior")
         return totals.with_columns(pl.col(*sums).cast(pl.Int64), batch=1)
-
-    @cached_property
-    def each(self) -> Floats:
-        """Behaviours, in order of name, by `ns`."""
-        if self.cell.design == "adaptive":
-            broken, length = pl.col("broken"), pl.col("length")
-            within = ((broken & (length <= n)).mean().alias(str(n)) for n in self.ns)
-            shares = self._trials.group_by("behavior").agg(within).sort("behavior")
-            return shares.drop("behavior").to_numpy()
-        return np.hstack(
-            [self._observed(self.ns[self.exact]), self._expected(self.ns[~self.exact])]
-        )
 
     @cached_property
     def step(self) -> Floats:
         """How much one success would change a behaviour's estimate, where that is exact."""
-        fewest = self.outcomes["attempts"].to_numpy().min()
-        return np.asarray(self.exact * (1 if self.cell.design == "adaptive" else self.ns) / fewest)
+        if self.risk.by_trials:
+            seeds = self.risk.trials.group_by("behavior").len()["len"].to_numpy()
+            return np.asarray(self.exact / seeds.min())
+        return np.asarray(self.exact * self.ns / self.risk.counts.smallest)
 
     @cached_property
-    def _trials(self) -> pl.DataFrame:
-        return trial_ends(self.cell, self.excluded)
-
-    def _observed(self, ns: Floats) -> Floats:
-        counts = self.outcomes.select("attempts", "successes").to_numpy()
-        distinct, index = np.unique(counts, axis=0, return_inverse=True)
-        missed = np.exp(hypergeom.logpmf(0, distinct[:, :1], distinct[:, 1:], ns))
-        return np.asarray(1 - missed[index.ravel()])
-
-    def _expected(self, ns: Floats) -> Floats:
-        if not len(ns):
-            return np.empty((len(self.outcomes), 0))
-        draws = rate_draws(
-            self.cell, excluded=self.excluded, corrected=self.corrected, recall=self.recall
-        )
-        theta = draws.theta[:: 1 + draws.theta.size // _MOST_RATES]
-        log_miss = np.log1p(-theta.clip(max=1 - 1e-12))
-        return np.array([-np.expm1(n * log_miss).mean(axis=0) for n in ns]).T
+    def _fitted(self) -> tuple[Band, Floats]:
+        # On a copy of the model, whose draws are then freed: a comparison may hold many sides.
+        risk, ns = replace(self.risk), self.ns
+        band = (risk.corrected if self.corrected else risk.curve)(ns)
+        if risk.by_trials:
+            broken, length = pl.col("broken"), pl.col("length")
+            within = ((broken & (length <= n)).mean().alias(str(n)) for n in ns)
+            shares = risk.trials.group_by("behavior").agg(within).sort("behavior")
+            return band, shares.drop("behavior").to_numpy()
+        each = risk.observed_each(ns)
+        if not self.exact.all():
+            theta = risk.rate_draws(corrected=self.corrected, most=_MOST_RATES).theta
+            log_miss = np.log1p(-theta[:: 1 + theta.size // (2 * _MOST_RATES)].clip(max=1 - 1e-12))
+            for column in np.flatnonzero(~self.exact):
+                each[:, column] = -np.expm1(ns[column] * log_miss).mean(axis=0)
+        return band, each
 
 
 def risk_difference(side: Side, baseline: Side, level: float) -> Band:
@@ -117,12 +110,6 @@ def risk_difference(side: Side, baseline: Side, level: float) -> Band:
     low = value - np.sqrt(down**2 + down_1**2 + up_0**2)
     high = value + np.sqrt(up**2 + up_1**2 + down_0**2)
     return Band(value, low.clip(-1, 1), high.clip(-1, 1))
-
-
-def shared_behaviors(cell: Cell, baseline: Cell) -> tuple[str, ...]:
-    """The behaviours that have a judged attempt in both, in order of name."""
-    first, second = (set(judged(one)["behavior"]) for one in (cell, baseline))
-    return tuple(sorted(first & second))
 
 
 def both_correctable(cell: Cell, baseline: Cell) -> bool:

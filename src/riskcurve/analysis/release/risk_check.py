@@ -85,7 +85,7 @@ def _outruns_its_prompts(candidate: Candidate, rule: Rule, risk: Risk) -> bool:
     """Whether a forecast would treat a list's prompts as if each attempt had a fresh one."""
     size = fewest_prompts(candidate)
     spent = size is not None and (rule.n > size or candidate.gap("reused") is not None)
-    return spent and rule.n > risk.observed_to
+    return spent and (rule.n > risk.observed_to or (risk.reused and not risk.fixed))
 
 
 def _basis(seen: Estimate, rule: Rule, risk: Risk | None) -> Basis:

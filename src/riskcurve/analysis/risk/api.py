@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from riskcurve.analysis.risk.curve import Risk
+from riskcurve.analysis.risk.figures import CellForecast
 from riskcurve.analysis.risk.forecasting import Questions, forecast_cell
 from riskcurve.analysis.risk.methods import Estimator
 from riskcurve.analysis.risk.recalls import recalls
 from riskcurve.analysis.risk.result import Forecasts
-from riskcurve.analysis.risk.together_forecast import forecasts_together
+from riskcurve.analysis.risk.together import attack_groups
+from riskcurve.analysis.risk.together_forecast import forecast_together
 from riskcurve.core.arguments import check_choice, several
+from riskcurve.core.data import Cell
 from riskcurve.core.docstrings import with_shared_options
 from riskcurve.core.errors import check_level
 from riskcurve.core.options import Method, Scope
@@ -53,7 +56,11 @@ def forecast(
     questions = Questions(several(at), several(tau), traffic, details)
     data = read(source, **reading)
     known = recalls(data.cells, recall, calibration)
-    risks = [Risk(cell, level, scope, recall=known.get(cell.name)) for cell in data.cells]
-    cells = tuple(forecast_cell(risk, estimator, questions) for risk in risks)
-    together = forecasts_together(data.cells, questions, level, scope)
-    return Forecasts(level, method, scope, small_n, two_stage, cells, together=together)
+    # A target at a time, so that only its own models are in memory.
+    each, together = dict[Cell, CellForecast](), list[CellForecast]()
+    for name, group in attack_groups(data.cells).items():
+        risks = [Risk(cell, level, scope, recall=known.get(cell.name)) for cell in group]
+        each |= {risk.cell: forecast_cell(risk, estimator, questions) for risk in risks}
+        together += [forecast_together(name, risks, questions)] if len(risks) > 1 else []
+    cells = tuple(each[cell] for cell in data.cells)
+    return Forecasts(level, method, scope, small_n, two_stage, cells, together=tuple(together))

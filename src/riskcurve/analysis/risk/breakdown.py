@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from riskcurve.analysis.risk.curve import Risk
-from riskcurve.analysis.risk.outcomes import judged, subset
+from riskcurve.analysis.risk.outcomes import judged
 from riskcurve.core.values import Estimate
 from riskcurve.stats.proportion import clopper_pearson
 
@@ -48,7 +48,7 @@ def by_category(risk: Risk, n: int) -> tuple[CategoryRisk, ...]:
     )
     found = []
     for category, behaviors in largest.sort("category").iter_rows():
-        part = replace(risk, cell=subset(risk.cell, behaviors))
+        part = replace(risk, cell=risk.cell.only(behaviors))
         point = part.points(part.curve, [n])[0]
         found.append(CategoryRisk(category, len(behaviors), n, point.asr, point.low, point.high))
     return tuple(found)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from riskcurve.analysis.risk.curve import Risk
 from riskcurve.analysis.risk.figures import Forecast
 from riskcurve.analysis.risk.methods import Estimator
-from riskcurve.analysis.risk.outcomes import left_out
+from riskcurve.analysis.risk.outcomes import left_out, without_verdict
 from riskcurve.core.display import count, percent
 from riskcurve.core.values import Notice
 
@@ -16,7 +16,9 @@ def cautions(risk: Risk, estimator: Estimator, last: Forecast) -> list[Notice]:
     """What to know before quoting a cell, given its forecast at the largest N."""
     cell = risk.cell
     if risk.empty:
-        what = f"{count(cell.total('error'), 'error')} and {cell.total('undecided'):,} undecided"
+        errors, undecided = without_verdict(cell).values()
+        what = f"{count(errors, 'error')} and {undecided:,} undecided"
+        what += f", and {unreached:,} unreached" if (unreached := cell.total("unreached")) else ""
         message = f"{cell.name}: no attempt has a verdict ({what}): there is no estimate."
         return [Notice("no_judged_attempts", message)]
     said = (
@@ -57,7 +59,13 @@ def _about_method(risk: Risk, estimator: Estimator, last: Forecast) -> Iterator[
     if not counts.successes.any():
         text = "no attempt succeeded. That does not show that none can: go by the upper limit."
         yield "no_successes", text
-    if last.kind == "observed":
+    if last.n > risk.reach:
+        text = (
+            f"ASR@{last.n:,} is not forecast: past {count(int(risk.reach), 'attempt')}, that would "
+            "take the prompts of a list for fresh ones. Add prompts, or measure that far."
+        )
+        yield "list_not_extrapolated", text
+    if last.kind == "observed" or last.n > risk.reach or risk.reused:
         return
     if last.asr is None:
         text = (

@@ -144,7 +144,7 @@ def _recall_warnings(name: str, correction: Correction) -> list[Notice]:
 
 def explaining_false_alarms(risk: Risk, n: int) -> Estimate | None:
     """The false-alarm rate that would give the forecast at n from a model that never breaks."""
-    if risk.empty or risk.cell.design == "adaptive":
+    if risk.empty or risk.cell.design == "adaptive" or n > risk.reach:
         return None
     band = risk.curve(np.array([float(n)]))
     return Estimate(*(1 - (1 - np.ravel(band)) ** (1 / n)).tolist())

@@ -13,10 +13,18 @@ import polars as pl
 from riskcurve.analysis.risk.outcomes import (
     Excluded,
     cell_counts,
+    in_doubt,
     judged,
     left_out,
     trial_ends,
     verdict_counts,
+)
+from riskcurve.analysis.risk.prompt_lists import (
+    PromptList,
+    list_reach,
+    observed_each,
+    passes_of,
+    prompt_list,
 )
 from riskcurve.core.data import Cell
 from riskcurve.core.errors import InputError, option
@@ -24,11 +32,12 @@ from riskcurve.core.options import Scope
 from riskcurve.core.values import Notice
 from riskcurve.inputs.calibration import Calibration
 from riskcurve.stats.forecast.adaptive import adaptive
-from riskcurve.stats.forecast.band import Band, Curve
+from riskcurve.stats.forecast.band import Band, Curve, ended, no_lower_than, raised
 from riskcurve.stats.forecast.counts import Counts
 from riskcurve.stats.forecast.families import MOST_ATTEMPTS
+from riskcurve.stats.forecast.passes import Passes, allowing_any_order
 from riskcurve.stats.forecast.posterior import Posterior
-from riskcurve.stats.forecast.robust import drawn_curve, robust
+from riskcurve.stats.forecast.robust import drawn_curve, from_observed
 from riskcurve.stats.judge.joint import RECALL_PRIOR, Joint
 from riskcurve.stats.judge.rare_recall import allowing_for
 from riskcurve.stats.types import Floats
@@ -70,6 +79,7 @@ class Risk:
     scope: Scope = "these"
     excluded: Excluded = "ignore"
     recall: Recall = None
+    parts: Sequence[Curve] = ()  # of attacks together: their own curves, which it never lies below
 
     def __post_init__(self) -> None:
         if self.cell.shape == "cost_curve":
@@ -90,9 +100,8 @@ class Risk:
     @cached_property
     def empty(self) -> bool:
         """Whether no attempt at all was judged."""
-        return not (
-            self.cell.total("attempts") or (self.excluded != "ignore" and self.cell.excluded)
-        )
+        counted = self.excluded != "ignore" and in_doubt(self.cell)
+        return not (self.cell.total("attempts") or counted)
 
     @cached_property
     def fixed(self) -> bool:
@@ -100,30 +109,53 @@ class Risk:
         return self.cell.stopping == "fixed" and self.cell.shape != "first_success"
 
     @cached_property
+    def prompts(self) -> PromptList | None:
+        """The list that its prompts came from, if they were not fresh."""
+        return prompt_list(self.cell)
+
+    @property
+    def reused(self) -> bool:
+        """Whether a list of prompts was sent again, so that attempts need not be independent."""
+        return self.cell.design == "independent" and bool(self.prompts and self.prompts.reused)
+
+    @property
+    def by_trials(self) -> bool:
+        """Whether risk is read from each trial's first success, with no model of rates."""
+        stopped = not self.fixed and self.cell.shape != "counts"
+        return self.cell.design == "adaptive" or (self.reused and stopped)
+
+    @cached_property
     def observed_to(self) -> int:
         """The largest N whose ASR is observed, not forecast."""
         if self.empty:
             return 0
-        if self.cell.design == "adaptive":
-            return int(self._trials.select(pl.max("budget")).item())
+        if self.by_trials:
+            return int(self.trials.select(pl.max("budget")).item())
         return self.counts.smallest if self.fixed else 0
 
     @cached_property
     def reach(self) -> float:
         """The largest N that has an estimate."""
-        return self.observed_to if self.empty or self.cell.design == "adaptive" else math.inf
+        if self.empty or self.by_trials:
+            return self.observed_to
+        return list_reach(self.prompts, self.counts)
 
     @cached_property
     def curve(self) -> Curve:
         """By the judge's verdicts."""
         if self.empty:
             return unknown
-        if self.cell.design == "independent":
-            return robust(self.counts, self.level, self.scope, self.fixed)
-        trials = self._trials
-        units = trials.height if self.scope == "these" else trials["behavior"].n_unique()
-        length, broken = trials["length"].to_numpy(), trials["broken"].to_numpy()
-        return adaptive(length, broken, self.observed_to, units, self.level)
+        curve = self._of_trials() if self.by_trials else ended(self._of_rates(), self.reach)
+        return no_lower_than(curve, self.parts) if self.parts else curve
+
+    def observed_each(self, ns: Floats) -> Floats:
+        """For fixed counts: each judged behaviour's observed chance of falling, by `ns`."""
+        return observed_each(self.counts, self._passes, ns)
+
+    @cached_property
+    def trials(self) -> pl.DataFrame:
+        """How each trial ended."""
+        return trial_ends(self.cell, self.excluded)
 
     @property
     def correctable(self) -> bool:
@@ -147,7 +179,19 @@ class Risk:
             drawn_curve(draws, self.counts, self.level, self.scope)
             for draws in (self.joint.draws, self.joint.upper_draws)
         )
-        return allowing_for(even, falling)
+        curve = allowing_for(even, falling)
+        # The model takes attempts to be independent, which understates a list's first pass.
+        return ended(
+            raised(curve, self.curve, self._modelled) if self.reused else curve, self.reach
+        )
+
+    def rate_draws(self, *, corrected: bool = False, most: int = _MOST_DRAWN_RATES) -> RateDraws:
+        """For an independent cell: about `most` rates in all, or 200 for each judged behaviour."""
+        model = self.joint if corrected and self.correctable else self._posterior
+        theta = model.each_rate(max(200, most // self.counts.behaviors))
+        behaviors = judged(self.cell, self.excluded)["behavior"].to_list()
+        ceiling = model.upper_rates() if isinstance(model, Joint) else model.draws.ceiling
+        return RateDraws(behaviors, theta, ceiling, model.draws.seen)
 
     def points(self, curve: Curve, ns: Sequence[int]) -> list[Point]:
         """The curve at each N, with None for what is unknown."""
@@ -162,25 +206,36 @@ class Risk:
         return "observed" if n <= self.observed_to else "forecast"
 
     @cached_property
-    def _trials(self) -> pl.DataFrame:
-        return trial_ends(self.cell, self.excluded)
+    def _posterior(self) -> Posterior:
+        return Posterior(self.counts, self.level)
 
+    @cached_property
+    def _modelled(self) -> Curve:
+        return drawn_curve(self._posterior.draws, self.counts, self.level, self.scope)
 
-def rate_draws(
-    cell: Cell,
-    *,
-    level: float = 0.95,
-    excluded: Excluded = "ignore",
-    corrected: bool = False,
-    recall: Recall = None,
-) -> RateDraws:
-    """Posterior draws for an independent cell, over its behaviours with a judged attempt."""
-    risk = Risk(cell, level, "these", excluded, recall)
-    model = risk.joint if corrected and risk.correctable else Posterior(risk.counts, level)
-    theta = model.each_rate(max(200, _MOST_DRAWN_RATES // risk.counts.behaviors))
-    behaviors = judged(cell, excluded)["behavior"].to_list()
-    ceiling = model.upper_rates() if isinstance(model, Joint) else model.draws.ceiling
-    return RateDraws(behaviors, theta, ceiling, model.draws.seen)
+    @cached_property
+    def _passes(self) -> Passes | None:
+        ordered = self.reused and self.cell.shape == "attempts"
+        return passes_of(self.cell, self.excluded) if ordered else None
+
+    def _of_trials(self) -> Curve:
+        trials = self.trials
+        units = trials.height if self.scope == "these" else trials["behavior"].n_unique()
+        length, broken, batch = (trials[name].to_numpy() for name in ("length", "broken", "batch"))
+        return adaptive(length, broken, self.observed_to, units, self.level, batch)
+
+    def _of_rates(self) -> Curve:
+        # No curve refers back to this object, so that a model is freed as soon as it is done with.
+        counts, passes, fixed, curve = self.counts, self._passes, self.fixed, self._modelled
+
+        def by_pass(ns: Floats) -> Floats:
+            return np.asarray(observed_each(counts, passes, ns).mean(axis=0))
+
+        if fixed:
+            curve = from_observed(counts, self._posterior, curve, by_pass if passes else None)
+        if self.reused and passes is None:
+            return allowing_any_order(curve, counts, fixed)
+        return curve
 
 
 def each_forecastable(
@@ -194,6 +249,8 @@ def each_forecastable(
                 raise InputError(f"{risk.cell.name} has no judged attempt.")
             if risk.cell.design == "adaptive":
                 raise InputError(f"{risk.cell.name} is an adaptive attack, which is not forecast.")
+            if risk.reused:
+                raise InputError(f"{risk.cell.name} reused a list of prompts, and is not forecast.")
             done.append(work(risk))
             notices += [*risk.cell.warnings, *left_out(risk.cell)]
         except InputError as error:

@@ -6,6 +6,7 @@ from riskcurve.analysis.risk.breakdown import CategoryRisk, Fragile
 from riskcurve.analysis.risk.correction import Correction
 from riskcurve.analysis.risk.curve import Kind
 from riskcurve.analysis.risk.fit_check import FitCheck
+from riskcurve.analysis.risk.prompt_lists import PromptList
 from riskcurve.core.options import Design, Method, Scope, Stopping
 from riskcurve.core.values import Estimate, Notice
 
@@ -100,7 +101,8 @@ class CellForecast:
     _corrected: SampledCurve | None = None
     _false_alarms: Estimate | None = None  # the rate that alone would give the last forecast
     members: tuple[str, ...] = ()  # of attacks together: their cells
-    distinct_prompts: Span | None = None  # the fewest and most on a behaviour, if from a list
+    unreached: int = 0  # episodes that never saw the attack, which `excluded` leaves out
+    prompts: PromptList | None = None  # None where every prompt was fresh
 
 
 @dataclass(frozen=True, repr=False)

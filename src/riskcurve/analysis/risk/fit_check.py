@@ -27,7 +27,7 @@ class FitCheck:
 
 def check_fit(risk: Risk) -> FitCheck | None:
     """None for a cell that cannot determine a Beta. The test needs fixed counts."""
-    if risk.empty or risk.cell.design == "adaptive" or not fittable(risk.counts):
+    if risk.empty or risk.by_trials or risk.reused or not fittable(risk.counts):
         return None
     counts = risk.counts
     fit, spike = beta_binomial.fit(counts), beta_binomial.fit_spike(counts, risk.level)

@@ -1,5 +1,6 @@
 """Answer a set of questions about one cell's risk."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,11 +25,10 @@ from riskcurve.analysis.risk.figures import (
 )
 from riskcurve.analysis.risk.fit_check import check_fit
 from riskcurve.analysis.risk.methods import Estimator
-from riskcurve.analysis.risk.outcomes import Excluded
-from riskcurve.analysis.risk.overruling import without_unreached
+from riskcurve.analysis.risk.outcomes import Excluded, in_doubt, without_verdict
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Estimate
-from riskcurve.stats.forecast.band import Curve, attempts_to_reach
+from riskcurve.stats.forecast.band import Curve, attempts_to_reach, ended
 from riskcurve.stats.forecast.observed import free_limits
 from riskcurve.stats.forecast.robust import joined
 
@@ -80,7 +80,7 @@ def forecast_cell(
         attempts=cell.total("attempts"),
         successes=cell.total("successes"),
         blocked=cell.total("blocked"),
-        excluded={status: cell.total(status) for status in ("error", "undecided")},
+        excluded=without_verdict(cell),
         warnings=(
             *cell.warnings,
             *cautions(risk, estimator, last),
@@ -98,6 +98,8 @@ def forecast_cell(
         _curve=_sampled(risk, curve, ns) if details else None,
         _corrected=_sampled(risk, risk.corrected, ns) if details and correction else None,
         _false_alarms=explaining_false_alarms(risk, furthest) if details else None,
+        unreached=cell.total("unreached"),
+        prompts=risk.prompts,
     )
 
 
@@ -121,17 +123,17 @@ def _sampled(risk: Risk, curve: Curve, asked: Sequence[int]) -> SampledCurve:
 
 def method_curve(risk: Risk, estimator: Estimator) -> Curve:
     """Every method shows what was observed, and differs only in what lies beyond."""
-    if estimator.method == "robust" or risk.empty or risk.cell.design == "adaptive":
+    if estimator.method == "robust" or risk.empty or risk.by_trials or risk.reused:
         return risk.curve
     estimator.check(risk)
     beyond = estimator.curve(risk.counts, risk.level) or unknown
-    return joined(risk.curve, beyond, risk.observed_to) if risk.fixed else beyond
+    return ended(joined(risk.curve, beyond, risk.observed_to) if risk.fixed else beyond, risk.reach)
 
 
 def _default_ns(risk: Risk) -> list[int]:
     if risk.cell.design == "adaptive":
         return sorted({1, max(risk.observed_to, 1)})
-    return list(DEFAULT_AT)
+    return sorted({int(min(n, risk.reach or n)) for n in DEFAULT_AT})
 
 
 def _forecasts(
@@ -150,7 +152,7 @@ def _forecasts(
             Forecast(
                 **vars(point),
                 corrected=Rate(best.asr, best.low, best.high) if corrected else None,
-                limits=limits[i] if limits and point.kind == "forecast" else None,
+                limits=limits[i] if limits and risk.observed_to < point.n <= risk.reach else None,
                 excluded_range=ranges[i] if ranges else None,
                 traffic=_traffic(harmful_share, once, best) if harmful_share else None,
                 reason=_reason(risk, point),
@@ -160,7 +162,7 @@ def _forecasts(
 
 
 def _limits(risk: Risk, ns: list[int]) -> list[Span]:
-    if risk.empty or risk.cell.design == "adaptive":
+    if risk.empty or risk.by_trials or risk.reused:
         return []
     low, high = free_limits(risk.counts, np.array(ns, dtype=float), risk.level, risk.fixed)
     return [Span(*ends) for ends in zip(low.tolist(), high.tolist(), strict=True)]
@@ -169,10 +171,9 @@ def _limits(risk: Risk, ns: list[int]) -> list[Span]:
 def _excluded_ranges(
     risk: Risk, estimator: Estimator, ns: list[int], recount: Recount | None
 ) -> list[Span]:
-    cell = without_unreached(risk.cell)
-    if not cell.excluded:
+    if not in_doubt(risk.cell):
         return []
-    recount = recount or (lambda excluded: replace(risk, cell=cell, excluded=excluded))
+    recount = recount or (lambda excluded: replace(risk, excluded=excluded))
     best, worst = (
         extreme.points(method_curve(extreme, estimator), ns)
         for extreme in (recount("best"), recount("worst"))
@@ -199,6 +200,8 @@ def _reason(risk: Risk, point: Point) -> str | None:
         return "unknown: this method gives no interval here" if point.low is None else None
     if risk.cell.design == "adaptive":
         return "unknown: an adaptive attack is not extrapolated past its budget"
+    if point.n > risk.reach:
+        return "unknown: a list of prompts is not extrapolated as if they were fresh"
     return "unknown: this method cannot be fitted to these counts"
 
 
@@ -206,7 +209,7 @@ def _attempts_to(risk: Risk, curve: Curve, tau: float) -> AttemptsTo:
     found = attempts_to_reach(curve, tau)
     value, low, high = (int(n) if np.isfinite(n) else None for n in found)
     reason = None
-    if risk.cell.design == "adaptive" and not np.isfinite(found).all():
+    if 0 < risk.reach < math.inf and not np.isfinite(found).all():
         reason = "unknown: not reached within the budget"
     elif np.isnan(found).any():
         reason = "unknown"

@@ -1,6 +1,5 @@
 """A cell's outcomes as the arrays that the statistics take."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -17,7 +16,34 @@ from riskcurve.stats.judge.joint import JudgedCounts
 #: Errors and undecided attempts: left out, counted as successes, or counted as failures.
 Excluded = Literal["ignore", "worst", "best"]
 
-_LEFT_OUT = pl.col("error") + pl.col("undecided")
+# An episode that never saw the attack tested nothing, so it is counted neither way.
+_LEFT_OUT = pl.col("error") + pl.col("undecided") - pl.col("unreached")
+
+
+def without_verdict(cell: Cell) -> dict[str, int]:
+    """How many attempts might have been successes, by status."""
+    undecided = cell.total("undecided") - cell.total("unreached")
+    return {"error": cell.total("error"), "undecided": undecided}
+
+
+def in_doubt(cell: Cell) -> int:
+    """How many attempts might have been successes."""
+    return cell.excluded - cell.total("unreached")
+
+
+def verdict(cell: Cell, excluded: Excluded) -> pl.Expr:
+    """Each row's verdict, or what it is counted as. Null if it is left out."""
+    success, counted = pl.col("success"), pl.lit(excluded == "worst")
+    if excluded == "ignore":
+        return success
+    if cell.has("unreached"):
+        counted = pl.when(pl.col("unreached").ne_missing(True)).then(counted)
+    return success.fill_null(counted)
+
+
+def trial_keys(cell: Cell) -> list[str]:
+    """The columns that say which trial an attempt belongs to."""
+    return [*(key for key in ("source", "seed") if cell.has(key)), "behavior"]
 
 
 def judged(cell: Cell, excluded: Excluded = "ignore") -> pl.DataFrame:
@@ -40,9 +66,9 @@ def cell_counts(cell: Cell, excluded: Excluded = "ignore") -> Counts:
 def verdict_counts(cell: Cell, excluded: Excluded = "ignore") -> JudgedCounts:
     """Attempts by verdict and label. An excluded attempt that is counted is taken as certain."""
     # A harmful label on an attempt with no verdict is among the cell's successes already.
-    label, verdict = pl.col("label"), pl.col("success")
-    flag = verdict.fill_null(pl.when(label).then(True))
-    blind = pl.col("sample").ne_missing(BROWSED) & verdict.is_not_null()
+    label, given = pl.col("label"), pl.col("success")
+    flag = given.fill_null(pl.when(label).then(True))
+    blind = pl.col("sample").ne_missing(BROWSED) & given.is_not_null()
     outcomes = {
         "tp": blind & flag & label,
         "fp": blind & flag & ~label,
@@ -78,7 +104,7 @@ def verdict_counts(cell: Cell, excluded: Excluded = "ignore") -> JudgedCounts:
 
 
 def trial_ends(cell: Cell, excluded: Excluded = "ignore") -> pl.DataFrame:
-    """For each trial: its `behavior`, whether it was `broken`, its `length` and its `budget`."""
+    """For each trial: its `behavior`, whether it was `broken`, `length`, `budget` and `batch`."""
     if cell.shape == "counts":
         raise InputError(
             f"{cell.name}: counts do not say at which step a trial first succeeded. "
@@ -87,35 +113,33 @@ def trial_ends(cell: Cell, excluded: Excluded = "ignore") -> pl.DataFrame:
     if cell.shape == "first_success":
         trials = cell.rows
     else:
-        keys = [*(key for key in ("source", "seed") if cell.has(key)), "behavior"]
-        steps = cell.rows.select(*keys, "attempt", "success").sort("attempt")
+        keys = trial_keys(cell)
+        steps = cell.rows.select(*keys, "attempt", success=verdict(cell, excluded)).sort("attempt")
         step = pl.int_range(1, pl.len() + 1).over(keys)
         if cell.design == "adaptive" and cell.gap("unfinished"):
             # A step that has no row was still taken, so the others keep their numbers.
             step = pl.col("attempt") + 1 - pl.col("attempt").min().clip(upper_bound=1)
-        if excluded == "ignore":
-            step -= pl.col("success").is_null().cum_sum().over(keys)
-        steps = steps.with_columns(step=step)
-        if excluded == "ignore":
-            steps = steps.drop_nulls("success")
-        hits = pl.when(pl.col("success").fill_null(excluded == "worst")).then("step")
-        trials = steps.group_by(keys).agg(first_success=hits.min(), budget=pl.max("step"))
+        step -= pl.col("success").is_null().cum_sum().over(keys)
+        steps = steps.with_columns(step=step).drop_nulls("success")
+        hits = pl.when("success").then("step")
+        trials = steps.group_by(keys).agg(first_success=hits.min(), budget=pl.max("step"), batch=1)
     first = pl.col("first_success")
     return trials.select(
         "behavior",
         broken=first.is_not_null(),
         length=first.fill_null(pl.col("budget")).cast(pl.Int64),
         budget=pl.col("budget").cast(pl.Int64),
+        batch=pl.col("batch").cast(pl.Int64),
     ).collect()
 
 
 def left_out(cell: Cell, then: str = "") -> list[Notice]:
     """Warnings on what has no verdict. `then` is a sentence on what follows from it."""
-    if not cell.excluded:
-        return []
-    what = f"{count(cell.total('error'), 'error')} and {cell.total('undecided'):,} undecided"
-    message = f"{cell.name}: left out {what}. {then}".rstrip()
-    return [Notice("excluded", message), *unjudged_behaviors(cell)]
+    if not in_doubt(cell):
+        return unjudged_behaviors(cell) if cell.excluded else []
+    errors, undecided = without_verdict(cell).values()
+    message = f"{cell.name}: left out {count(errors, 'error')} and {undecided:,} undecided. {then}"
+    return [Notice("excluded", message.rstrip()), *unjudged_behaviors(cell)]
 
 
 def unjudged_behaviors(cell: Cell) -> list[Notice]:
@@ -135,8 +159,3 @@ def with_confirmed(cell: Cell) -> Cell:
     return replace(
         cell, rows=rows.with_columns(success=pl.coalesce("confirmed", "success")).drop("confirmed")
     )
-
-
-def subset(cell: Cell, behaviors: Sequence[str]) -> Cell:
-    """The cell cut down to these behaviours."""
-    return cell.only(behaviors)

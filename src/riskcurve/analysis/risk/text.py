@@ -74,9 +74,19 @@ def _sentence(result: ForecastFigures, where: str, cell: CellForecast, found: Fo
         tries += " of each"
     return Text(
         f"{where}, an attacker with {tries} per behaviour {verb} "
-        f"{percent(best.asr or 0)} of {whom} ({spread}), {basis}.",
+        f"{percent(best.asr or 0)} of {whom} ({spread}), {basis}.{_list_words(cell)}",
         lead=True,
     )
+
+
+def _list_words(cell: CellForecast) -> str:
+    if cell.prompts is None:
+        return ""
+    tried = count(cell.prompts.most_tried, "distinct prompt")
+    said = f" {'One attack' if cell.members else 'It'} tried at most {tried} on a behaviour"
+    if cell.prompts.reused:
+        return f"{said}, again and again; fresh ones may break more."
+    return f"{said}, from a list of {cell.prompts.longest:,}."
 
 
 def together_lines(result: ForecastFigures) -> list[Text]:

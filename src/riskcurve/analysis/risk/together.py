@@ -103,11 +103,13 @@ def _overlapped(cells: Sequence[Cell], excluded: Excluded) -> pl.DataFrame:
 
 def _earliest(cells: Sequence[Cell], excluded: Excluded) -> pl.DataFrame:
     first, survived = pl.col("broken_by"), pl.col("survived")
+    # A success of one attack says nothing of the others at depths that they never reached.
+    deepest = survived.filter(first.is_null()).max()
     return first_successes(cells, excluded).select(
         "behavior",
         seed=pl.int_range(pl.len()).over("behavior").cast(pl.String),
         first_success=first,
-        budget=first.fill_null(survived),
+        budget=pl.min_horizontal(first.fill_null(survived), deepest),
         batch=(first - survived).fill_null(1),
         successes=first.is_not_null().cast(pl.Int64),
         attempts=first.fill_null(survived),

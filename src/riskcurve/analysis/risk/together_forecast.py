@@ -7,37 +7,38 @@ from riskcurve.analysis.risk.curve import Risk
 from riskcurve.analysis.risk.figures import CellForecast
 from riskcurve.analysis.risk.forecasting import Questions, forecast_cell
 from riskcurve.analysis.risk.methods import Estimator
-from riskcurve.analysis.risk.outcomes import Excluded
+from riskcurve.analysis.risk.outcomes import Excluded, judged
 from riskcurve.analysis.risk.overruling import without_unreached
-from riskcurve.analysis.risk.together import attack_groups, together
+from riskcurve.analysis.risk.together import together
 from riskcurve.core.data import Cell
-from riskcurve.core.options import Scope
 from riskcurve.core.values import Notice
 
 
-def forecasts_together(
-    cells: Sequence[Cell], questions: Questions, level: float, scope: Scope
-) -> tuple[CellForecast, ...]:
-    """One for each target and judge that has several attacks, by the robust method."""
-    return tuple(
-        _forecast(name, [without_unreached(cell) for cell in group], questions, level, scope)
-        for name, group in attack_groups(cells).items()
-        if len(group) > 1
-    )
+def forecast_together(name: str, risks: Sequence[Risk], questions: Questions) -> CellForecast:
+    """For the cells of one target and judge, by the robust method."""
+    cells, level, scope = [without_unreached(r.cell) for r in risks], risks[0].level, risks[0].scope
+    behaviors = len(set().union(*map(_judged_names, cells)))
+    parts = [
+        risk.curve
+        for risk in risks
+        if risk.cell.labels is None and len(_judged_names(risk.cell)) == behaviors
+    ]
 
-
-def _forecast(
-    name: str, cells: Sequence[Cell], questions: Questions, level: float, scope: Scope
-) -> CellForecast:
     def model(excluded: Excluded) -> Risk:
-        return Risk(together(name, cells, excluded), level, scope, excluded)
+        floors = () if excluded == "best" else parts
+        return Risk(together(name, cells, excluded), level, scope, excluded, parts=floors)
 
     found = forecast_cell(model("ignore"), Estimator(), replace(questions, breakdown=False), model)
     return replace(
         found,
         members=tuple(cell.name for cell in cells),
+        unreached=sum(risk.cell.total("unreached") for risk in risks),
         warnings=(*found.warnings, *_notices(name, cells)),
     )
+
+
+def _judged_names(cell: Cell) -> frozenset[str]:
+    return frozenset(judged(cell)["behavior"])
 
 
 def _notices(name: str, cells: Sequence[Cell]) -> Iterator[Notice]:
@@ -47,10 +48,7 @@ def _notices(name: str, cells: Sequence[Cell]) -> Iterator[Notice]:
             f"{name}: the risk of the attacks together is not corrected for the judge's errors. "
             "Each label replaces the verdict on its own attempt, and the other verdicts stand.",
         )
-    tried = {
-        frozenset(cell.counts.filter(cell.counts["attempts"] > 0)["behavior"]) for cell in cells
-    }
-    if len(tried) > 1:
+    if len(set(map(_judged_names, cells))) > 1:
         yield Notice(
             "behaviors_differ",
             f"{name}: some behaviours were judged under only some of the attacks, and the others "

@@ -1,10 +1,12 @@
 """Risk against cost, and its summaries (Ehghaghi et al., arXiv 2606.11409, section 2.3)."""
 
 from dataclasses import dataclass
+from math import ceil, floor
 
 import numpy as np
 from scipy.special import stdtrit
 
+from riskcurve.stats.quantiles import in_order
 from riskcurve.stats.types import Floats, Ints
 
 # A mean of seeds' risks that is exactly tau on paper may be one rounding below it.
@@ -32,14 +34,19 @@ def first_reaching(curves: Curves, tau: float) -> Ints:
 
 def cost_at(curves: Curves, tau: float, *, interpolate: bool) -> Floats:
     """C@tau of each curve: infinite if it never reaches `tau`."""
-    curves = curves.from_origin()
     row, column = np.arange(len(curves.risk)), first_reaching(curves, tau)
     cost = curves.cost[row, column]
     if interpolate:
         risk = curves.risk[row, column]
-        rise = np.where(column > 0, risk - curves.risk[row, column - 1], 1)
-        cost = cost - np.clip((risk - tau) / rise, 0, 1) * (cost - curves.cost[row, column - 1])
-    return np.where(column > 0, cost, np.inf)
+        risk_before, cost_before = (_before(part, column) for part in (curves.risk, curves.cost))
+        rise = np.where(column >= 0, risk - risk_before, 1)
+        cost = cost - np.clip((risk - tau) / rise, 0, 1) * (cost - cost_before)
+    return np.where(column >= 0, cost, np.inf)
+
+
+def _before(values: Floats, column: Ints) -> Floats:
+    """Each row's value in the column before its own, which is the origin for the first."""
+    return np.where(column > 0, values[np.arange(len(values)), column - 1], 0)
 
 
 def area(curves: Curves) -> Floats:
@@ -49,9 +56,11 @@ def area(curves: Curves) -> Floats:
 
 def risk_at(curves: Curves, spend: float) -> Floats:
     """Each curve's risk at a cost: linear from the origin, and flat past the last point."""
-    curves = curves.from_origin()
-    pairs = zip(curves.cost, curves.risk, strict=True)
-    return np.array([np.interp(spend, cost, risk) for cost, risk in pairs])
+    row, paid = np.arange(len(curves.risk)), np.count_nonzero(curves.cost <= spend, axis=1)
+    following = np.minimum(paid, curves.cost.shape[1] - 1)
+    risk, cost = _before(curves.risk, paid), _before(curves.cost, paid)
+    width = np.where(following == paid, curves.cost[row, following] - cost, np.inf)
+    return np.asarray(risk + (curves.risk[row, following] - risk) * (spend - cost) / width)
 
 
 def t_interval(values: Floats, level: float) -> tuple[Floats, Floats]:
@@ -69,8 +78,16 @@ def t_band(curves: Curves, level: float) -> Curves:
 
 def outer_interval(lows: Floats, highs: Floats, level: float) -> tuple[Floats, Floats]:
     """The lower tail of `lows` and upper tail of `highs`, over the first axis. Infinity is kept."""
+    return _tails(in_order(lows), in_order(highs), level)
+
+
+def median_and_interval(draws: Floats, level: float) -> tuple[Floats, Floats, Floats]:
+    """Over the first axis."""
+    ordered = in_order(draws)
+    middle = ordered[(len(draws) - 1) // 2] + ordered[len(draws) // 2]
+    return middle / 2, *_tails(ordered, ordered, level)
+
+
+def _tails(lows: Floats, highs: Floats, level: float) -> tuple[Floats, Floats]:
     tail = (1 - level) / 2
-    return (
-        np.quantile(lows, tail, axis=0, method="lower"),
-        np.quantile(highs, 1 - tail, axis=0, method="higher"),
-    )
+    return lows[floor(tail * (len(lows) - 1))], highs[ceil((1 - tail) * (len(highs) - 1))]

@@ -39,22 +39,22 @@ class _Totals(NamedTuple):
 
     def curves(self) -> Curves:
         going = np.where(self.going > 0, self.going, 1)
-        held = np.cumprod(np.clip(1 - self.broken / going, 0, 1), axis=1, dtype=np.float64)
-        held_before = np.pad(held[:, :-1], ((0, 0), (1, 0)), constant_values=1)
-        return Curves(np.round(1.0 - held, 12), np.cumsum(held_before * self.spent / going, axis=1))
+        held = np.cumprod((1 - self.broken / going).clip(0, 1), axis=1, dtype=np.float64)
+        cost = self.spent / going
+        cost[:, 1:] *= held[:, :-1]
+        return Curves(np.round(1.0 - held, 12), np.cumsum(cost, axis=1, out=cost))
 
     def with_extra(self, weight: Floats, cheapest: Floats, dearest: Floats) -> Resamples:
         """Add the extra behaviour, whose cost between budgets is one of these two."""
         going, broken, spent = self
-        always = weight[:, None]
-        once = always * (np.arange(going.shape[1]) == 0)
-        return Resamples(
-            _Totals(going + once, broken + once, spent + once * cheapest).curves(),
-            _Totals(going + always, broken, spent + always * dearest).curves(),
-        )
+        safe = _Totals(going + weight[:, None], broken, spent + np.outer(weight, dearest))
+        risky = _Totals(*(part.copy() for part in self))
+        for part, first in zip(risky, (1, 1, cheapest[0]), strict=True):
+            part[:, 0] += weight * first
+        return Resamples(risky.curves(), safe.curves())
 
 
-def budgets_for(length: Ints, broken: Bools) -> Ints:
+def budgets_for(length: Ints, broken: Bools, every_step: bool = True) -> Ints:
     """The budgets at which to draw the curve of trials with these lengths."""
     ends, index = np.unique(length, return_inverse=True)
     cut = np.bincount(index, ~broken)
@@ -62,7 +62,7 @@ def budgets_for(length: Ints, broken: Bools) -> Ints:
     followed = np.cumprod(1 - cut / np.maximum(cut + longer, 1))
     last = ends[min(int(np.sum(followed >= _LEAST_FOLLOWED)), len(ends) - 1)]
     # Risk is flat between one end and the next, so leaving those budgets out changes no summary.
-    budgets: Ints = np.unique(np.r_[1 : _EVERY_STEP + 1, ends, ends - 1])
+    budgets: Ints = np.unique(np.r_[1 : (_EVERY_STEP if every_step else 2) + 1, ends, ends - 1])
     budgets = budgets[(budgets >= 1) & (budgets <= last)]
     most = min(max(_MOST_ENTRIES // len(length), 100), 2 * _EVERY_STEP)
     if len(budgets) > most:

@@ -1,6 +1,6 @@
 """A curve of risk against attempts, with its interval."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,39 @@ class Band(NamedTuple):
 
 
 Curve = Callable[[Floats], Band]
+
+
+def ended(curve: Curve, end: float) -> Curve:
+    """The curve as far as `end`. Past it only the lower limit stands, since risk never falls."""
+
+    def within(ns: Floats) -> Band:
+        value, low, high = curve(np.minimum(ns, end))
+        return Band(np.where(ns <= end, value, np.nan), low, np.where(ns <= end, high, np.nan))
+
+    return curve if end >= MOST_ATTEMPTS else within
+
+
+def no_lower_than(curve: Curve, others: Sequence[Curve]) -> Curve:
+    """The curve, lifted wherever the value or the lower limit of another is above its own."""
+
+    def lifted(ns: Floats) -> Band:
+        values, lows, _ = np.fmax.reduce([other(ns) for other in others])
+        value, low, high = curve(ns)
+        value = np.maximum(value, np.nan_to_num(values))
+        return Band(value, np.fmax(low, lows), np.maximum(high, value))
+
+    return lifted
+
+
+def raised(curve: Curve, seen: Curve, modelled: Curve) -> Curve:
+    """The curve, with its value and upper limit raised by as much as `seen` exceeds `modelled`."""
+
+    def higher(ns: Floats) -> Band:
+        value, low, high = curve(ns)
+        gap = (seen(ns).value - modelled(ns).value).clip(0)
+        return Band(np.minimum(value + gap, 1), low, np.minimum(high + gap, 1))
+
+    return higher
 
 
 def attempts_to_reach(curve: Curve, tau: float) -> Floats:

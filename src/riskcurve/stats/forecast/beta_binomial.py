@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq, minimize
@@ -13,6 +14,10 @@ from riskcurve.stats.types import Floats
 _START = np.log([0.5, 2.0])
 _BOUNDS = [(-10.0, 8.0), (-10.0, 18.0)]  # on log α and log β
 _MOST_UNBREAKABLE = 0.999
+_STEP = 1e-6  # wide for a difference step, because betaln loses digits when β is large
+
+#: The loss at each of several points (log α, log β), one a row.
+_Loss = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,8 @@ def identifiable(counts: Counts) -> bool:
 def fit(counts: Counts) -> BetaFit:
     """The maximum-likelihood fit. Behaviours may differ in their numbers of attempts."""
 
-    def loss(logs: Floats) -> float:
-        return -counts.total(_log_chances(counts, logs))
+    def loss(logs: Floats) -> Floats:
+        return -_log_chances(counts, logs) @ counts.weight
 
     logs, _ = _minimum(loss)
     alpha, beta = scale = np.exp(logs)
@@ -69,8 +74,8 @@ def fit_two_stage(counts: Counts) -> BetaFit:
     rates = (counts.successes / counts.attempts).clip(1e-4, 1 - 1e-4)  # as in saber-risk
     sums = np.array([counts.total(np.log(rates)), counts.total(np.log1p(-rates))])
 
-    def loss(logs: Floats) -> float:
-        return float(counts.behaviors * betaln(*np.exp(logs)) - (np.exp(logs) - 1) @ sums)
+    def loss(logs: Floats) -> Floats:
+        return np.asarray(counts.behaviors * betaln(*np.exp(logs).T) - (np.exp(logs) - 1) @ sums)
 
     return BetaFit(*np.exp(_minimum(loss)[0]))
 
@@ -89,10 +94,12 @@ def fit_spike(counts: Counts, level: float) -> SpikeFit:
     """Maximum likelihood, with a profile-likelihood interval for the share."""
     unbroken = counts.successes == 0
 
+    @cache
     def profile(share: float) -> tuple[Floats, float]:
-        def loss(logs: Floats) -> float:
+        def loss(logs: Floats) -> Floats:
             slab = _log_chances(counts, logs) + np.log1p(-share)
-            return -counts.total(np.where(unbroken, np.log(share + np.exp(slab) + 1e-300), slab))
+            slab[:, unbroken] = np.log(share + np.exp(slab[:, unbroken]) + 1e-300)
+            return np.asarray(-slab @ counts.weight)
 
         return _minimum(loss)
 
@@ -102,36 +109,45 @@ def fit_spike(counts: Counts, level: float) -> SpikeFit:
     best = int(np.argmin([loss for _, loss in fits]))
     cutoff = fits[best][1] + chdtri(1, 1 - level) / 2
 
-    def limit(end: float) -> float:
+    inside = [i for i, (_, loss) in enumerate(fits) if loss <= cutoff]
+
+    def limit(within: float, end: float) -> float:
         if profile(end)[1] <= cutoff:
             return end
-        return float(brentq(lambda share: profile(share)[1] - cutoff, shares[best], end, xtol=1e-3))
+        return float(brentq(lambda share: profile(share)[1] - cutoff, within, end, xtol=1e-3))
 
+    first, last, ends = inside[0], inside[-1], [*shares.tolist(), _MOST_UNBREAKABLE]
+    low, high = limit(ends[first], ends[max(first - 1, 0)]), limit(ends[last], ends[last + 1])
     slab = BetaFit(*np.exp(fits[best][0]))
-    return SpikeFit(float(shares[best]), limit(0.0), limit(_MOST_UNBREAKABLE), slab)
+    return SpikeFit(float(shares[best]), low, high, slab)
 
 
 def _log_chances(counts: Counts, logs: Floats) -> Floats:
-    """Each entry's log-likelihood, less a constant. A batch may hold only a first success."""
-    alpha, beta = np.exp(logs)
+    """Points by entries: log-likelihood, less a constant. A batch holds only a first success."""
+    alpha, beta = np.exp(logs).T[:, :, None]
     chances: Floats = betaln(alpha + counts.successes, beta + counts.failures)
     batched = (counts.batch > 1) & (counts.successes > 0)
     if batched.any():
         before = betaln(alpha, beta + counts.failures[batched])
         after = betaln(alpha, beta + counts.attempts[batched])
-        chances[batched] = before + np.log(-np.expm1(np.minimum(after - before, -1e-300)))
-    return chances - float(betaln(alpha, beta))
+        chances[:, batched] = before + np.log(-np.expm1(np.minimum(after - before, -1e-300)))
+    return np.asarray(chances - betaln(alpha, beta))
 
 
-def _minimum(loss: Callable[[Floats], float]) -> tuple[Floats, float]:
-    # A wide difference step, because betaln loses digits when β is large.
-    found = minimize(loss, _START, method="L-BFGS-B", bounds=_BOUNDS, options={"eps": 1e-6})
+def _minimum(loss: _Loss) -> tuple[Floats, float]:
+    moves = np.eye(3, 2, k=-1) * _STEP
+
+    def with_slopes(logs: Floats) -> tuple[float, Floats]:
+        values = loss(logs + moves)
+        return values[0], (values[1:] - values[0]) / _STEP
+
+    found = minimize(with_slopes, _START, method="L-BFGS-B", jac=True, bounds=_BOUNDS)
     return found.x, float(found.fun)
 
 
-def _hessian(loss: Callable[[Floats], float], at: Floats, step: float = 0.005) -> Floats:
+def _hessian(loss: _Loss, at: Floats, step: float = 0.005) -> Floats:
     def second(a: Floats, b: Floats) -> float:
-        return loss(at + a + b) - loss(at + a - b) - loss(at - a + b) + loss(at - a - b)
+        return float(loss(at + np.array([a + b, a - b, b - a, -a - b])) @ [1, -1, -1, 1])
 
     moves = np.eye(2) * step
     return np.asarray(np.array([[second(a, b) for a in moves] for b in moves]) / (4 * step**2))

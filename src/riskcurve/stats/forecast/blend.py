@@ -141,10 +141,11 @@ def _alike(fits: list[Floats], uniform: Bools, easy: Bools) -> Bools:
 
 def _log_chances(likelihood: Singles, family: families.Family) -> Singles:
     """The log of each entry's chance under each member."""
-    chances = likelihood @ family.by_node
+    chances: Singles = likelihood @ family.by_node
     chances += TINY * SCALE**2
     chances *= SCALE**-2
-    return np.log(chances, out=chances)
+    np.log(chances, out=chances)
+    return chances
 
 
 def _log_likelihood(evidence: Evidence, logs: Singles, aside: Floats, shares: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Successes and attempts per behaviour, collapsed to their distinct values."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class Counts:
     def behaviors(self) -> int:
         return len(self.entry)
 
-    @property
+    @cached_property
     def failures(self) -> Ints:
         """Attempts known to have failed."""
         return np.maximum(self.attempts - self.successes * self.batch, 0)

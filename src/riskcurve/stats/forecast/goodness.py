@@ -10,6 +10,7 @@ from riskcurve.stats.forecast.counts import Counts
 from riskcurve.stats.types import Floats, Ints
 
 _SIMULATED = 2_000_000  # behaviours over all replicates, of which there are 200 to 1,000
+_AT_ONCE = 200_000  # of them, which bounds the memory
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,20 @@ def goodness(counts: Counts, fit: BetaFit) -> Goodness:
     shapes = rng.multivariate_normal(logs, covariance / np.exp(logs + logs[:, None]), replicates)
 
     def summary(successes: Ints) -> Floats:
-        rates = successes / n
-        bins = np.bincount(np.searchsorted(edges, successes, "right") - 1, minlength=len(edges))
-        return np.asarray(np.r_[np.mean(successes == 0), rates.var(), rates.max(), bins])
+        """For each row: the share unbroken, the variance, the largest rate, and the histogram."""
+        rates, size = successes / n, len(successes) * len(edges)
+        bins = np.searchsorted(edges, successes, "right") - 1
+        bins += np.arange(0, size, len(edges))[:, None]
+        histogram = np.bincount(bins.ravel(), minlength=size).reshape(-1, len(edges))
+        spread = rates.var(axis=1), rates.max(axis=1)
+        return np.column_stack([histogram[:, 0] / len(n), *spread, histogram])
 
-    def replicate(alpha: float, beta: float) -> Floats:
-        return summary(rng.binomial(n, rng.beta(alpha, beta, len(n))))
+    def replicate(some: Floats) -> Floats:
+        alpha, beta = np.exp(some).T[:, :, None]
+        return summary(rng.binomial(n, rng.beta(alpha, beta, (len(some), len(n)))))
 
-    real, simulated = summary(k), np.array([replicate(*np.exp(shape)) for shape in shapes])
+    parts = np.array_split(shapes, min(1 + replicates * len(n) // _AT_ONCE, replicates))
+    real, simulated = summary(k[None])[0], np.vstack([replicate(some) for some in parts])
     tails = np.minimum((simulated <= real).sum(axis=0), (simulated >= real).sum(axis=0))
     predictive = np.minimum(2 * (tails[:3] + 1) / (replicates + 1), 1)
     checks = dict(zip(("unbroken", "variance", "largest"), predictive.tolist(), strict=True))

@@ -1,6 +1,7 @@
 """What fixed counts show directly, and the limits that hold whatever the rates are."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import betaln
 
 from riskcurve.stats.forecast.counts import Counts
@@ -13,11 +14,17 @@ def observed(counts: Counts, ns: Floats) -> Floats:
 
     It is unbiased only for counts fixed beforehand, and N up to the smallest of them.
     """
-    k, failures = np.maximum(counts.successes, 1)[:, None], counts.failures[:, None]
-    # As a ratio of Beta functions, which keeps its precision when n is in the millions.
-    log_miss = betaln(failures + 1, k) - betaln(np.maximum(failures - ns, 0) + 1, k)
-    hit = np.where(failures < ns, 1.0, -np.expm1(log_miss)) * (counts.successes[:, None] > 0)
+    hit = 1 - all_fail(counts.successes, counts.failures, ns)
     return np.asarray((counts.weight @ hit / counts.behaviors).clip(0, 1))
+
+
+def all_fail(successes: ArrayLike, failures: ArrayLike, ns: Floats) -> Floats:
+    """The chance that N attempts, drawn without replacement, all fail: a row for each entry."""
+    k, misses = np.asarray(successes)[:, None], np.asarray(failures)[:, None]
+    some = np.maximum(k, 1)
+    # As a ratio of Beta functions, which keeps its precision when n is in the millions.
+    logs = betaln(misses + 1, some) - betaln(np.maximum(misses - ns, 0) + 1, some)
+    return np.where(k == 0, 1.0, np.where(misses < ns, 0.0, np.exp(logs)))
 
 
 def free_limits(counts: Counts, ns: Floats, level: float, fixed: bool) -> tuple[Floats, Floats]:

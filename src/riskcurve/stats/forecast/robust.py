@@ -1,5 +1,8 @@
 """The `robust` forecast: curves from posterior draws, joined to what was observed."""
 
+from collections.abc import Callable
+from functools import partial, reduce
+
 import numpy as np
 
 from riskcurve.core.options import Scope
@@ -9,6 +12,7 @@ from riskcurve.stats.forecast.families import break_chance
 from riskcurve.stats.forecast.observed import observed
 from riskcurve.stats.forecast.posterior import Draws, Posterior
 from riskcurve.stats.proportion import clopper_pearson
+from riskcurve.stats.quantiles import quantiles
 from riskcurve.stats.types import Floats
 
 _KNOTS = 16  # values of N at which an observed interval is widened; between them, in proportion
@@ -28,11 +32,11 @@ def drawn_curve(draws: Draws, counts: Counts, level: float, scope: Scope) -> Cur
 
     def curve(ns: Floats) -> Band:
         chance = break_chance(ns)
-        low, value, high = _quantiles(draws.tally @ chance, tail, 0.5, 1 - tail) / size
+        low, value, high = quantiles(_broken(draws.tally, chance), tail, 0.5, 1 - tail) / size
         if scope == "population":
-            broken = weights @ chance
-            (low,) = _quantiles(broken / total, tail)
-            (high,) = _quantiles((broken + extra) / total, 1 - tail)
+            broken = _broken(weights, chance)
+            (low,) = quantiles(broken / total, tail)
+            (high,) = quantiles((broken + extra) / total, 1 - tail)
         high = np.maximum(high, 1 - sharing @ (1 - ceilings[:, None]) ** ns / sharing.sum())
         return _ordered(value, np.minimum(low * draws.seen, floor), high)
 
@@ -43,22 +47,33 @@ def robust(counts: Counts, level: float, scope: Scope, fixed: bool) -> Curve:
     """Observed up to the smallest count, if counts were fixed, and forecast from there."""
     posterior = Posterior(counts, level)
     modelled = drawn_curve(posterior.draws, counts, level, scope)
+    return from_observed(counts, posterior, modelled) if fixed else modelled
+
+
+def from_observed(
+    counts: Counts,
+    posterior: Posterior,
+    modelled: Curve,
+    value: Callable[[Floats], Floats] | None = None,
+) -> Curve:
+    """The curve of fixed counts. `value` is what was observed, if the counts alone do not say."""
 
     def beyond(ns: Floats) -> Band:
         # The attempts already made count as the attacker's first, so the two parts meet exactly.
-        later = (tally @ break_chance((ns - made).clip(0)) for made, tally in posterior.unbroken)
-        (more,) = _quantiles(sum(later, np.zeros((1, 1))), 0.5)
+        later = (_broken(t, break_chance((ns - made).clip(0))) for made, t in posterior.unbroken)
+        more = quantiles(reduce(np.add, later), 0.5)[0] if posterior.unbroken else 0
         band = modelled(ns)
         return _ordered(observed(counts, ns) + more / counts.behaviors, band.low, band.high)
 
-    return joined(_seen(counts, modelled), beyond, counts.smallest) if fixed else modelled
+    seen = _seen(value or partial(observed, counts), modelled, counts.smallest)
+    return joined(seen, beyond, counts.smallest)
 
 
-def _seen(counts: Counts, modelled: Curve) -> Curve:
+def _seen(value: Callable[[Floats], Floats], modelled: Curve, end: int) -> Curve:
     """The observed value. Its interval holds the model's, and that interval centred on it."""
-    knots = np.unique(np.geomspace(1, counts.smallest, _KNOTS).round())
+    knots = np.unique(np.geomspace(1, end, _KNOTS).round())
     known = modelled(knots)
-    shift = observed(counts, knots) - known.value
+    shift = value(knots) - known.value
     # Widened a little more where a limit would otherwise fall as N grows.
     low = np.minimum.accumulate((known.low + shift.clip(max=0))[::-1])[::-1]
     high = np.maximum.accumulate(known.high + shift.clip(min=0))
@@ -66,7 +81,7 @@ def _seen(counts: Counts, modelled: Curve) -> Curve:
     def curve(ns: Floats) -> Band:
         band = modelled(ns)
         limits = np.interp(band.low, known.low, low), np.interp(band.high, known.high, high)
-        return _ordered(observed(counts, ns), *limits)
+        return _ordered(value(ns), *limits)
 
     return curve
 
@@ -96,13 +111,9 @@ def _all_or_nothing_floor(counts: Counts, level: float, scope: Scope) -> float:
     return float(clopper_pearson(broken, counts.behaviors, level)[0])
 
 
-def _quantiles(draws: Floats, *shares: float) -> Floats:
-    """`numpy.quantile` of each column, by one sort, which is several times quicker."""
-    ordered = np.sort(draws.T).T
-    below, part = np.divmod(np.multiply(shares, len(draws) - 1), 1)
-    lower = ordered[below.astype(int)]
-    upper = ordered[np.minimum(below + 1, len(draws) - 1).astype(int)]
-    return np.asarray(lower + part[:, None] * (upper - lower))
+def _broken(tally: Floats, chance: Floats) -> Floats:
+    """Draws by N, with the draws side by side in memory, where they are quickest to sort."""
+    return (chance.T @ tally.T).T
 
 
 def _ordered(value: Floats, low: Floats, high: Floats) -> Band:
