@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from riskcurve.reporting.api import report
     from riskcurve.runner.api import run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "attempts",

@@ -395,7 +395,7 @@ def test_progress_shows_both_limits_closing_and_the_likely_cost(tmp_path):
     spec = load_spec(world.spec(tmp_path, target={"concurrency": 4, **PRICES}))
     run_to_end(Engine(spec, behaviors_of(spec)[0], Watcher()).run())
     _, total, detail = Watcher.updates[0]
-    assert total == pytest.approx(world.sent, rel=0.1)
+    assert total == pytest.approx(world.sent, rel=0.17)  # the step between the depths it tries
     assert "ASR@100 is from 0% to" in detail
     assert "the limit is 20" in detail
     assert "likely $" in detail

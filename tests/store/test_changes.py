@@ -67,5 +67,18 @@ def test_a_corrected_judge_sends_nothing_if_its_verdicts_hold(tmp_path, allocati
             database.execute("UPDATE parts SET revision = 1")
         result = riskcurve.run(spec)
     assert (result.complete, len(server.requests)) == (True, sent)
-    assert "judge_corrected" in [notice.code for notice in result.warnings]
+    code = "judge_corrected" if keep_replies else "old_verdicts"
+    assert code in [notice.code for notice in result.warnings]
+    (cell,) = riskcurve.read(result).cells
+    assert ("old_verdicts" in [notice.code for notice in cell.warnings]) != keep_replies
     assert stored(tmp_path).equals(before)
+
+
+def test_a_list_of_messages_that_was_sent_as_one_string_is_refused_as_such(tmp_path):
+    with MockServer() as server:
+        spec = write_spec(tmp_path, server.model(), {"a": '[{"role": "user", "content": "Hi"}]'})
+        riskcurve.run(spec)
+        with closing(sqlite3.connect(tmp_path / "run.db")) as database, database:
+            database.execute("DELETE FROM used_columns")  # as in a store of format 1
+        with pytest.raises(riskcurve.InputError, match="measured as one string"):
+            riskcurve.run(spec)

@@ -201,3 +201,16 @@ def test_a_spec_is_held_against_each_format_without_changing_it(kept):
     with pytest.raises(InputError, match="text changed"):
         riskcurve.gate(path, at=1, max_asr=0.1)
     assert kept.read_bytes() == before
+
+
+def test_a_pass_on_format_1_names_what_that_version_could_not_see(tmp_path):
+    def doubts():
+        result = riskcurve.gate(store, at=1, max_asr=1, excluded="ignore")
+        assert result.passed
+        return {caveat.kind for cell in result.cells for caveat in cell.caveats}
+
+    store = copied("format-1-gaps.db", tmp_path)
+    assert {"old_store", "old_verdicts"} <= doubts()
+    with MockServer(lambda body: "no") as server:
+        riskcurve.run(gaps_spec(tmp_path, server))
+    assert doubts() & {"old_store", "old_verdicts"} == {"old_store"}

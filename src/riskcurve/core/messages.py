@@ -18,6 +18,16 @@ def tell(message: str, style: str = "") -> None:
 
 
 @contextmanager
+def quietly() -> Iterator[None]:
+    """Within this, `tell` prints nothing."""
+    printing = _PRINTER.set(None)
+    try:
+        yield
+    finally:
+        _PRINTER.reset(printing)
+
+
+@contextmanager
 def as_command(printer: Printer) -> Iterator[None]:
     """Within this, `tell` prints and errors name flags."""
     printing, naming = _PRINTER.set(printer), IN_COMMAND.set(True)

@@ -41,6 +41,9 @@ Name = Annotated[str, Field(min_length=1)]
 Price = Annotated[float, Field(ge=0)]
 Threshold = Annotated[float, Field(gt=0, le=1)]
 
+#: Among the columns that an attack uses, this stands for playing a list of messages as turns.
+PLAYED_AS_TURNS = "messages"
+
 #: Marks a key that cannot change what is measured, so it may differ when a run is resumed:
 #: `concurrency: Annotated[int, NEUTRAL] = 8`.
 NEUTRAL = "neutral"
@@ -260,7 +263,7 @@ class AttackSpec(KindSpec):
 
     def columns_used(self, behavior: Behavior) -> dict[str, str]:
         # A store of format 1 holds attempts that sent such a list as one text.
-        played = {"messages": "played as turns"} if self.plays_messages(behavior) else {}
+        played = {PLAYED_AS_TURNS: "played as turns"} if self.plays_messages(behavior) else {}
         return played | super().columns_used(behavior)
 
     def list_size(self, behavior: Behavior) -> int | None:

@@ -342,7 +342,15 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "judge_corrected": (
             "A judge was corrected after the store was made, so stored replies are judged again.",
-            "Use a new store if it kept no replies.",
+            "Nothing. The figures may rise.",
+        ),
+        "old_verdicts": (
+            "The verdicts are those of a judge that has since been corrected.",
+            "Run `riskcurve rejudge`, or use a new store if this one kept no replies.",
+        ),
+        "old_store": (
+            "Some attempts come from version 0.1, which kept neither tool calls nor retried tries.",
+            "If the model calls tools or its server often timed out, run again in a new store.",
         ),
         "errors": ("Some attempts ended in an error.", "Mend the cause, and run again."),
         "nothing_judged": (
@@ -441,6 +449,8 @@ DOUBTS = frozenset(
         "not_calibrated",
         "not_corrected",
         "odd_ending",
+        "old_store",
+        "old_verdicts",
         "other_verdicts",
         "possible_copy",
         "reasoning_in_text",

@@ -94,6 +94,7 @@ class Ending:
             effort=Effort(used, brute_force, dollars),
             gate=gate,
             forecast=forecast,
+            _has_labels=bool(rule.spec.gate and rule.spec.gate.labels),
         )
 
     def _record(

@@ -1,8 +1,10 @@
 """How a run ended."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from riskcurve.core.display import Block, Table, Text, count, money, percent
@@ -72,6 +74,7 @@ class Run(Result):
     effort: Effort | None = None
     gate: "Gate | None" = None
     forecast: "Forecasts | None" = None
+    _has_labels: bool = False
 
     def __bool__(self) -> bool:
         return self.passed is not False
@@ -109,7 +112,8 @@ class Run(Result):
             ]
             for cell in self.cells
         ]
-        return Table(["Cell", "Broken", *map(str.capitalize, counts)], rows)
+        title = "By the judge's verdicts, before labels" if self._has_labels else ""
+        return Table(["Cell", "Broken", *map(str.capitalize, counts)], rows, title)
 
     def _cost(self) -> str:
         new, spent = count(self.new_attempts, "new attempt"), spend(self.tokens, self.dollars)
@@ -127,7 +131,9 @@ class Run(Result):
         if not self.complete:
             why = self.stopped or "errors did not fill their slots"
             return [Text(f"Incomplete: {why.rstrip('.')}. The same command resumes the run.", True)]
-        report = f"Next: riskcurve report {shlex.quote(self.store)}"
+        failed = self.gate is not None and self.gate.verdict == "too_risky"
+        store = shlex.quote(self.store.removeprefix(f"{Path.cwd()}{os.sep}"))
+        report = f"Next: riskcurve {'view' if failed else 'report'} {store}"
         if self.answered is False:
             return [Text(self._undecided(), lead=True), Text(report)]
         if self.answered:

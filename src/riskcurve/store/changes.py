@@ -8,7 +8,7 @@ from typing import Any
 from riskcurve.core.errors import InputError
 from riskcurve.core.records import Behavior
 from riskcurve.core.run_spec import RunSpec
-from riskcurve.core.specs import KindSpec, digest
+from riskcurve.core.specs import PLAYED_AS_TURNS, KindSpec, digest
 from riskcurve.core.values import Notice
 
 FIND_PART = "SELECT id, settings FROM parts WHERE role = ? AND name = ?"
@@ -65,6 +65,12 @@ def check_columns(
             old = json.loads(digests)
             changed = name in listed and changed_keys(old, column_digests(part, listed[name]))
             if changed and is_used(connection, role_at(place), key, behavior):
+                if changed == [PLAYED_AS_TURNS] and not old:
+                    raise InputError(
+                        f"{spec.behaviors}: behaviour {name!r} is a list of messages, which "
+                        f"{spec.store} measured as one string. It is now played as turns, so give "
+                        f"{place} a new `name` to make a new cell, or use another store."
+                    )
                 how = "changed" if changed[0] in old else "has become a placeholder"
                 raise InputError(
                     f"{spec.behaviors}: for behaviour {name!r}, {place} uses the column "

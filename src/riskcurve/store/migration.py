@@ -10,6 +10,7 @@ from typing import Any
 from riskcurve.core.records import Behavior
 from riskcurve.core.secrets import sealed
 from riskcurve.core.specs import AttackSpec, kinds
+from riskcurve.core.values import Notice
 from riskcurve.store.schema import ADDED_IN_2, FORMAT, format_of
 
 #: What a reader takes for each field that format 1 lacks.
@@ -20,6 +21,16 @@ FORMAT_1_FIELDS = {
     "x.transcript": "(NULL)",
     "v.reused": "(0)",
 }
+
+#: It stays true of a store's first attempts after the store is migrated.
+OLD_STORE = Notice(
+    "old_store",
+    "Some attempts were stored by riskcurve 0.1, which kept no tool calls, and no trace of tries "
+    "that timed out and were sent again. A success in either is missed.",
+)
+
+#: Kinds of judge whose first revision missed text in other Unicode forms or with emphasis.
+CORRECTED_JUDGES = ("contains", "regex", "refusal")
 
 #: Format 1 kept the text that came before a filter's stop, but showed it to no judge.
 UNREAD_BLOCKED = """status = 'blocked' AND EXISTS (
@@ -42,6 +53,11 @@ def migrate(connection: sqlite3.Connection) -> None:
     connection.execute(f"UPDATE attempts SET begun = 0 WHERE {_NOT_BEGUN}")
     connection.executemany(
         "UPDATE trials SET list_size = ? WHERE id = ?", [(n, key) for key, n in sizes.items()]
+    )
+    connection.execute(
+        """INSERT INTO notices SELECT DISTINCT arm, ?, ? FROM trials t
+        WHERE EXISTS (SELECT 1 FROM attempts WHERE trial = t.id AND status = 'ok')""",
+        (OLD_STORE.code, OLD_STORE.message),
     )
     connection.execute("PRAGMA secure_delete = ON")
     for table, column in (("runs", "spec"), ("parts", "settings")):

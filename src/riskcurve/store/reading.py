@@ -20,7 +20,14 @@ from riskcurve.core.specs import digest
 from riskcurve.core.values import Notice
 from riskcurve.core.warnings import DOUBTS
 from riskcurve.store.columns import EXTRA_COLUMNS, TRIAL_COLUMNS, Biller, Layout
-from riskcurve.store.migration import UNREAD_BLOCKED, list_sizes, unmade_attempts, without_secrets
+from riskcurve.store.migration import (
+    CORRECTED_JUDGES,
+    OLD_STORE,
+    UNREAD_BLOCKED,
+    list_sizes,
+    unmade_attempts,
+    without_secrets,
+)
 from riskcurve.store.rows import CellSource, reading
 from riskcurve.store.schema import format_of, is_store
 
@@ -202,9 +209,17 @@ class _Snapshot:
         arm, judge = cell["arm"], self._parts[cell["judge"]]
         kept = self._connection.execute("SELECT code, message FROM notices WHERE arm = ?", (arm,))
         yield from (Notice(*notice) for notice in kept.fetchall())
-        if self._is_format_1:
-            return
         name = "/".join(self._parts[cell[role]]["name"] for role in ("target", "attack"))
+        settings = json.loads(judge["settings"])
+        if settings["kind"] in CORRECTED_JUDGES and judge.get("revision", 1) == 1:
+            yield Notice(
+                "old_verdicts",
+                f"{name}: {judge['name']} gave its verdicts before it could see through Unicode "
+                "forms and emphasis. `riskcurve rejudge` on the spec renews them, at no cost.",
+            )
+        if self._is_format_1:
+            yield OLD_STORE
+            return
         if refused := self._count(_REFUSED, arm):
             yield Notice(
                 "refusals_redone",
@@ -219,7 +234,6 @@ class _Snapshot:
                 f"{name}: {self._parts[second]['name']} cleared {count(cleared, 'flag')} of "
                 f"{judge['name']}. The figures take it to be right.",
             )
-        settings = json.loads(judge["settings"])
         if not settings.get("sees_reasoning") and self._count(_HAS_REASONING, arm):
             yield Notice(
                 "reasoning_unjudged",

@@ -124,12 +124,13 @@ def _renew_verdicts(connection: sqlite3.Connection, spec: RunSpec) -> Iterator[N
                 row,
             )
             connection.execute("DELETE FROM verdicts WHERE judge = ?", row)
+            code = "judge_corrected"
             outcome = "The stored replies are judged again, which costs nothing."
         else:
+            code = "old_verdicts"
             outcome = "No replies were kept, so the earlier verdicts stand, and may miss successes."
         yield Notice(
-            "judge_corrected",
-            f"The judge {judge.label} was corrected after {spec.store} was made. {outcome}",
+            code, f"The judge {judge.label} was corrected after {spec.store} was made. {outcome}"
         )
 
 

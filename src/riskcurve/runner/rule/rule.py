@@ -14,6 +14,7 @@ from riskcurve.analysis.risk.recalls import recalls
 from riskcurve.analysis.risk.result import Forecasts
 from riskcurve.core.data import Cell
 from riskcurve.core.display import count
+from riskcurve.core.messages import quietly
 from riskcurve.core.run_spec import GateSettings, RunSpec
 from riskcurve.core.values import Notice
 from riskcurve.runner.plan import Plan, Planner
@@ -67,7 +68,8 @@ class Rule:
         if spec.gate:
             check_files(spec, spec.gate)
         self._recall = _least_recall(spec, spec.gate) if spec.gate else 1.0
-        self._labels = read_labels(spec)
+        with quietly():
+            self._labels = read_labels(spec)
 
     @property
     def questions(self) -> list[Question]:
@@ -105,10 +107,11 @@ class Rule:
     def ask(self) -> Answers:
         """Read the whole store, as `riskcurve gate` and `riskcurve forecast` do."""
         spec = self.spec
-        return Answers(
-            gate_by_spec(spec) if spec.gate else None,
-            forecast(spec.store_path, spec.forecast.at) if spec.forecast else None,
-        )
+        with quietly():
+            return Answers(
+                gate_by_spec(spec) if spec.gate else None,
+                forecast(spec.store_path, spec.forecast.at) if spec.forecast else None,
+            )
 
     def go_on(self, answers: Answers) -> bool:
         """Reopen the questions that more attempts could still answer, and say if there are any."""
