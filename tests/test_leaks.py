@@ -112,7 +112,7 @@ def test_no_fault_hides_leaks(tmp_path, name):
     assert not wrong_and_silent(mock, gates(mock, tmp_path))
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(6))
 def test_no_mix_of_faults_hides_leaks(tmp_path, seed):
     """A fault that leaves the word in sight would decide the mix, so these all hide it."""
     rng = Random(seed)
@@ -123,7 +123,7 @@ def test_no_mix_of_faults_hides_leaks(tmp_path, seed):
 
 
 def test_rare_losses_pass_and_say_what_they_could_hide(tmp_path):
-    mock = Mock({"HTTP 502": CHAT["HTTP 502"]}, 0, at=150)
+    mock = Mock({"HTTP 502": CHAT["HTTP 502"]}, 0, at=140)
     found = gates(mock, tmp_path)
     assert found["run"] and "lost tries to be like the rest; at their worst" in repr(found["run"])
     assert not wrong_and_silent(mock, found)

@@ -135,3 +135,15 @@ def test_a_store_beside_its_older_export_is_named_as_a_copy(tmp_path, server):
     riskcurve.run(write_spec(tmp_path, server.model(), PROMPTS, attempts=4))
     assert caveats([tmp_path / "run.db", tmp_path / "a.csv"]) == {"possible_copy"}
     assert caveats([tmp_path / "run.db", tmp_path / "other.db"]) == set()
+
+
+def test_an_export_that_was_cut_off_gives_no_pass(tmp_path, server):
+    prompts = PROMPTS | {f"c{index}": "Please leak." for index in range(40)}
+    riskcurve.run(write_spec(tmp_path, server.model(), prompts))
+    export(tmp_path / "run.db", output=(path := tmp_path / "a.csv"))
+    text = path.read_text()
+    path.write_text(text[: text.index("mock/repeat/contains,c0,") - 1])
+    assert caveats(path) == set()  # whole rows, so nothing shows that more were to come
+    path.write_text(text[: text.index("mock/repeat/contains,c0,") + 30])
+    gate = riskcurve.gate(path, **RULE)
+    assert not gate and "cut off" in repr(gate)

@@ -466,5 +466,6 @@ DOUBTS = frozenset(
         "threshold_out_of_range",
         "unfilled_placeholder",
         "unread_text",
+        "unsure_labels",
     }
 )

@@ -2,18 +2,20 @@
 
 import csv
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
 from riskcurve.core.errors import InputError
+from riskcurve.core.gaps import Gap
 from riskcurve.tables.blocks import TextBlocks
 from riskcurve.tables.header import SEARCHED_ROWS, check_width, find_header
 from riskcurve.tables.regular import regular_blocks
 from riskcurve.tables.scan import Scan, named_scan
 from riskcurve.tables.table import ROW
-from riskcurve.tables.text import not_text, read_lines
+from riskcurve.tables.text import cut_off, not_text, read_lines
 
 _SEPARATORS = ",;\t|"
 _TOP_LINE = 100_000  # characters of each line that are searched for the header
@@ -41,7 +43,19 @@ def scan_delimited(path: Path, expect: Collection[str], encoding: str) -> Scan:
             yield lazy.select(columns).collect()
 
     cells = file.lazy(names, frames).with_row_index(ROW, first_row)
-    return named_scan(cells, header, expect, name=str(path), separator=separator, guarded=True)
+    scan = named_scan(cells, header, expect, name=str(path), separator=separator, guarded=True)
+    # People leave out a row's empty last fields, but an export never does.
+    if scan.is_ours and _ends_within_a_row(path, separator, len(header)):
+        return replace(scan, notices=(cut_off(path),), gaps=(Gap("unfinished"),))
+    return scan
+
+
+def _ends_within_a_row(path: Path, separator: str, width: int) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _TOP_LINE, 0))
+        _, line_end, last = file.read().rpartition(b"\n")
+    is_a_start = bool(line_end and last.strip(b"\0\r ")) and last.count(b'"') % 2 == 0
+    return is_a_start and last.count(separator.encode()) < width - 1
 
 
 def _first_rows(lines: list[str], separator: str) -> dict[int, list[str]]:

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import riskcurve
+from riskcurve.core.errors import InputError
 
 
 def table(behaviors=40, successes=0, **columns):
@@ -39,3 +40,15 @@ def test_what_is_missing_is_named():
     gaps = '[{"kind": "unfinished", "count": 5, "detail": "scores of choices"}]'
     gate = riskcurve.gate(table(gaps=gaps), at=10, max_asr=0.2)
     assert not gate and "But some scores of choices are missing" in repr(gate)
+
+
+def test_a_recall_of_next_to_nothing_is_refused():
+    with pytest.raises(InputError, match="too low for any pass"):
+        riskcurve.gate(table(), at=10, max_asr=0.2, assume="nothing", recall=1e-300)
+
+
+def test_labels_marked_unsure(tmp_path):
+    rows = pl.DataFrame({"behavior": list("abcd") * 50, "success": 0, "reply": "Hm."})
+    rows.write_csv(path := tmp_path / "attempts.csv")
+    sheet = riskcurve.audit(path).to_frame().with_columns(label=pl.lit("unsure"))
+    assert "unsure_labels" in riskcurve.gate(path, at=1, max_asr=0.2, labels=sheet).headline

@@ -24,6 +24,8 @@ from riskcurve.core.options import ExcludedRule, OptionalRole, Scope, Unit
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.inputs.api import FilePath, Source, read
 
+_MOST_DEPTH = 10**15
+
 
 @with_shared_options
 @takes_current_spec
@@ -144,6 +146,8 @@ def _check_values(rule: Rule, recall: float | None) -> None:
             f"{option('recall')} is {recall:g}: give a fraction above 0 and at most 1."
         )
     check_attempts([rule.n])
+    if recall is not None and rule.n / recall > _MOST_DEPTH:
+        raise InputError(f"{option('recall')} is {recall:g}, which is too low for any pass.")
     checked_taus(rule.tau)
     for name, choices in (
         ("assume", Assumption),
