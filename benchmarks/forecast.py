@@ -52,7 +52,9 @@ def main() -> None:
     first = best_of(partial(forecast, (simulated(159), ATTEMPTS), N), repeats=1)
     for size in (159, 100_000):
         successes = simulated(size)
-        ours = best_of(partial(forecast, (successes, ATTEMPTS), N))
+        ours = best_of(
+            partial(forecast, (successes, ATTEMPTS), N), repeats=20 if size < 1000 else 5
+        )
         for confidence, name in ((0.95, "saber-risk"), (None, "saber-risk with no interval")):
             show(
                 f"robust, {size:,} behaviours",
@@ -60,6 +62,10 @@ def main() -> None:
                 best_of(partial(saber, successes, confidence)),
                 name,
             )
+
+    counts = (simulated(159), ATTEMPTS)
+    reading, whole = (best_of(partial(work, counts), 20) for work in (riskcurve.read, forecast))
+    show("checking the input of 159 behaviours", reading, whole, "their whole forecast")
 
     cell, behavior = np.divmod(np.arange(60 * 159), 159)
     table = {"cell": cell, "behavior": behavior, "successes": simulated(len(cell))}

@@ -4,13 +4,14 @@ import numpy as np
 from scipy.stats import binom
 
 LEVEL, TOO_LOW = 0.95, 0.85
+RUNS = 150
 
 
 def assert_covers(hits):
     """Fails if 95% coverage is implausible in any column. One row is one simulated data set.
 
     It also fails if there are too few rows to catch a true coverage of 85% nine times in ten,
-    which takes 150.
+    which RUNS is enough for.
     """
     hits = np.asarray(hits, dtype=bool).reshape(len(hits), -1)
     runs = len(hits)

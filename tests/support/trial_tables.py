@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+import riskcurve
+
 
 def trials(outcomes, *, design="adaptive", **columns):
     """Rows from one string per behaviour: 1 a success, 0 a failure, e, u or b another status."""
@@ -38,6 +40,13 @@ def counts(successes, attempts, **columns):
     frame = pl.DataFrame({"behavior": names, "successes": successes})
     constants = {"attempts": attempts, **columns}
     return frame.with_columns(**{name: pl.lit(value) for name, value in constants.items()})
+
+
+def cells_of(successes, attempts):
+    """A cell for each row of counts. Reading them as one table is far quicker."""
+    names = (f"{index:04}" for index in range(len(successes)))
+    parts = (counts(row, attempts, cell=name) for row, name in zip(successes, names, strict=True))
+    return riskcurve.read(pl.concat(parts)).cells
 
 
 def true_risk(rates, n):

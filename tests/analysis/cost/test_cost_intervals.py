@@ -5,9 +5,11 @@ import polars as pl
 import pytest
 
 import riskcurve
+from riskcurve.analysis.cost.ledger import Ledger
 from riskcurve.analysis.cost.metrics import CostSettings, Meter
 from riskcurve.stats.cost.trials import Trials
-from tests.support.trial_tables import codes, sampled, trials, true_queries
+from tests.support.coverage import RUNS, assert_covers
+from tests.support.trial_tables import cells_of, codes, sampled, trials, true_queries
 
 
 def covers(estimate, truth):
@@ -23,7 +25,7 @@ def test_measured_intervals_cover(seeds):
     risk, cost = 1 - held.mean(axis=0), (held / (1 - population[:, None])).mean(axis=0).cumsum()
     area = np.trapezoid(risk, cost)
     hits = []
-    for _ in range(60):
+    for _ in range(RUNS):
         theta = rng.choice(population, 40, replace=False)
         first = rng.geometric(np.repeat(theta, seeds))
         length, index = np.minimum(first, 10), np.arange(40 * seeds)
@@ -38,20 +40,29 @@ def test_measured_intervals_cover(seeds):
                 covers(meter.risk_at(3), np.interp(3, cost, risk)),
             ]
         )
-    assert np.mean(hits, axis=0).min() >= 0.88
+    assert_covers(hits)
 
 
-def test_never_reached_becomes_a_forecast_that_covers():
-    rng, found = np.random.default_rng(0), []
-    for _ in range(12):
-        theta = rng.beta(0.5, 40, 80)
-        table = sampled(theta, 20, rng, target_dollars=0.01, judge_dollars=0)
-        at = riskcurve.cost(table, tau=0.5, unit="dollars").cells[0].cost_at[0]
-        assert (at.kind, at.unreached_share) == ("forecast", 1)
-        truth = 0.01 * true_queries(theta, 0.5)
-        found.append((covers(at, truth), abs(np.log2(at.value / truth))))
-    covered, errors = np.transpose(found)
-    assert covered.sum() >= 11
+def test_never_reached_becomes_a_forecast():
+    rng = np.random.default_rng(0)
+    theta = rng.beta(0.5, 40, 80)
+    table = sampled(theta, 20, rng, target_dollars=0.01, judge_dollars=0)
+    at = riskcurve.cost(table, tau=0.5, unit="dollars").cells[0].cost_at[0]
+    assert (at.kind, at.unreached_share) == ("forecast", 1)
+    assert covers(at, 0.01 * true_queries(theta, 0.5))
+
+
+def test_a_forecast_cost_covers():
+    rng, hits, errors = np.random.default_rng(0), [], []
+    rates = rng.beta(0.5, 40, (RUNS, 80))
+    for theta, cell in zip(rates, cells_of(rng.binomial(20, rates), 20), strict=True):
+        at, truth = (
+            Ledger(cell, CostSettings("queries")).meter().cost_at(0.5),
+            true_queries(theta, 0.5),
+        )
+        hits.append(covers(at, truth))
+        errors.append(abs(np.log2((at.value or np.inf) / truth)))
+    assert_covers(hits)
     assert np.median(errors) < 1
 
 
@@ -105,7 +116,7 @@ def test_labels_on_an_adaptive_attack_are_said_to_be_unused():
 def test_the_interval_over_seeds_allows_for_a_cost_that_jumps_by_steps():
     """Risk after two steps is 0.51, so about half of the seeds need a third."""
     rng, budgets, hits = np.random.default_rng(0), np.arange(1, 6), []
-    for _ in range(100):
+    for _ in range(RUNS):
         first, index = rng.geometric(0.3, 2000), np.arange(2000)
         length = np.minimum(first, 5)
         spent = (length[:, None] >= budgets).astype(float)

@@ -5,7 +5,8 @@ import pytest
 import riskcurve
 from riskcurve import InputError
 from riskcurve.analysis.release.pairing import Side, risk_difference
-from tests.support.trial_tables import codes, counts, sampled, trials, true_risk
+from tests.support.coverage import RUNS
+from tests.support.trial_tables import cells_of, codes, counts, sampled, trials, true_risk
 
 
 def pair(new, old, **options):
@@ -37,11 +38,11 @@ def test_no_success_on_either_side_is_not_certainty():
 
 def test_intervals_cover_at_forecast_n():
     rng, ns, hits = np.random.default_rng(0), np.array([60.0, 300, 3000]), []
-    for _ in range(20):
-        old = rng.beta(0.3, 6, 60)
-        new = old * rng.uniform(0.2, 1, 60)
-        sides = (Side(riskcurve.read((rng.binomial(30, t), 30)).cells[0], ns) for t in (new, old))
-        band = risk_difference(*sides, 0.95)
+    before = rng.beta(0.3, 6, (RUNS, 40))
+    after = before * rng.uniform(0.2, 1, before.shape)
+    cells = (cells_of(rng.binomial(30, rates), 30) for rates in (after, before))
+    for new, old, cell, baseline in zip(after, before, *cells, strict=True):
+        band = risk_difference(Side(cell, ns), Side(baseline, ns), 0.95)
         truth = np.array([true_risk(new, n) - true_risk(old, n) for n in ns])
         hits.append((band.low <= truth) & (truth <= band.high))
     assert np.mean(hits, axis=0).min() >= 0.95

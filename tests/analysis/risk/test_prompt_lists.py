@@ -9,7 +9,7 @@ import pytest
 import riskcurve
 from riskcurve.analysis.risk.curve import Risk
 from riskcurve.stats.forecast.passes import Passes
-from tests.support.coverage import assert_covers
+from tests.support.coverage import RUNS, assert_covers
 from tests.support.trial_tables import codes, counts, trials
 
 
@@ -73,7 +73,7 @@ def test_intervals_cover_a_list_that_is_sent_again(stopped):
     chances = rng.beta(0.1, 0.6, (40, 4)) * (rng.random((40, 1)) < 0.6)
     truth = [np.mean([over_all_orders(row, int(n)) for row in chances]) for n in ns]
     # Reading a table takes longer than its forecast, so all the runs are read as one.
-    outcomes = rng.random((150 * 40, 12)) < cycled(np.tile(chances, (150, 1)), 12, rng)
+    outcomes = rng.random((RUNS * 40, 12)) < cycled(np.tile(chances, (RUNS, 1)), 12, rng)
     table = listed(outcomes, 4).with_columns(cell=pl.int_range(pl.len()) // (40 * 12))
     if stopped:
         table = table.filter((pl.col("success").cum_sum() == pl.col("success")).over("behavior"))

@@ -8,7 +8,7 @@ import riskcurve
 from riskcurve.analysis.risk.curve import Risk
 from riskcurve.analysis.risk.together import attack_groups, together
 from riskcurve.core.data import Data
-from tests.support.coverage import assert_covers
+from tests.support.coverage import RUNS, assert_covers
 from tests.support.trial_tables import trials
 
 
@@ -75,7 +75,7 @@ def test_the_attacks_together_are_never_below_one_of_them():
 @pytest.mark.parametrize("stopped", [False, True])
 def test_the_interval_covers_the_risk_of_the_attacks_together(stopped):
     rng, ns, hits = np.random.default_rng(0), np.array([1.0, 30, 300]), []
-    rates = rng.beta(0.2, 8, (150, 2, 60)).clip(1e-12)
+    rates = rng.beta(0.2, 8, (RUNS, 2, 60)).clip(1e-12)
     run, attack, behavior = np.indices(rates.shape).reshape(3, -1)
     table = pl.DataFrame({"target": run, "attack": attack, "behavior": behavior})
     if stopped:

@@ -10,6 +10,7 @@ from riskcurve.stats.forecast.band import attempts_to_reach
 from riskcurve.stats.forecast.beta_binomial import BetaFit, fit, fit_spike, fit_two_stage
 from riskcurve.stats.forecast.counts import Counts
 from riskcurve.stats.forecast.goodness import goodness
+from tests.support.coverage import RUNS, assert_covers
 
 N = np.array([1000.0])
 
@@ -83,12 +84,12 @@ def test_the_small_n_correction_is_within_the_papers_tenth_of_a_percent(alpha, b
 
 def test_the_unbreakable_share_is_recovered_and_its_interval_covers():
     rng, fits = np.random.default_rng(4), []
-    for _ in range(12):
+    for _ in range(RUNS):
         rates = rng.beta(1, 5, 500) * (rng.random(500) > 0.3)
         fits.append(fit_spike(Counts.of(rng.binomial(100, rates), 100), 0.95))
     assert np.mean([found.share for found in fits]) == pytest.approx(0.3, abs=0.03)
-    assert sum(found.low <= 0.3 <= found.high for found in fits) >= 10
-    assert max(found.high - found.low for found in fits) < 0.2
+    assert_covers([found.low <= 0.3 <= found.high for found in fits])
+    assert np.quantile([found.high - found.low for found in fits], 0.9) < 0.2
     assert published.spike(fits[0])(np.array([1e9])).value == pytest.approx(1 - fits[0].share)
 
 
@@ -99,5 +100,5 @@ def test_the_fit_test_passes_a_beta_and_rejects_two_humps():
         counts = Counts.of(k, 100)
         return goodness(counts, fit(counts)).combined
 
-    assert sum(p_value(simulated(rng)) < 0.05 for _ in range(15)) <= 2
+    assert_covers([p_value(simulated(rng, size=80)) >= 0.05 for _ in range(RUNS)])
     assert p_value(rng.binomial(100, expit(np.repeat([-4.5, 0], 80)))) < 0.001

@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
-from scipy.stats import beta, binomtest
+from scipy.stats import beta
 
 from riskcurve.stats.forecast.band import attempts_to_reach
 from riskcurve.stats.forecast.counts import Counts
 from riskcurve.stats.forecast.posterior import Posterior
 from riskcurve.stats.forecast.robust import robust
+from tests.support.coverage import RUNS, assert_covers
 
 WORLDS = {
     "beta": lambda rng, size: rng.beta(0.4, 4, size),
@@ -29,16 +30,10 @@ def held(band, truth):
     return (band.low <= truth + 1e-9) & (truth - 1e-9 <= band.high)
 
 
-def assert_covers(hits):
-    """Fails if 95% coverage is implausible at any N."""
-    for column in np.transpose(hits):
-        assert binomtest(int(column.sum()), len(column), 0.95, "less").pvalue > 0.005
-
-
 @pytest.mark.parametrize("world", WORLDS)
 def test_intervals_cover_these_behaviors(world):
     rng, hits = np.random.default_rng(1), []
-    for _ in range(40):
+    for _ in range(RUNS):
         rates = WORLDS[world](rng, 100)
         curve = robust(Counts.of(rng.binomial(50, rates), 50), 0.95, "these", fixed=True)
         hits.append(held(curve(NS), asr(rates)))
@@ -49,7 +44,7 @@ def test_intervals_cover_these_behaviors(world):
 def test_intervals_cover_the_population(world):
     rng, hits = np.random.default_rng(2), []
     truth = asr(WORLDS[world](rng, 200_000))
-    for _ in range(40):
+    for _ in range(RUNS):
         counts = Counts.of(rng.binomial(50, WORLDS[world](rng, 40)), 50)
         hits.append(held(robust(counts, 0.95, "population", fixed=True)(NS), truth))
     assert_covers(hits)
@@ -58,7 +53,7 @@ def test_intervals_cover_the_population(world):
 @pytest.mark.parametrize("batch", [1, 10])
 def test_stopping_at_a_success_leaves_the_forecast_valid(batch):
     rng, hits, errors = np.random.default_rng(3), [], []
-    for _ in range(30):
+    for _ in range(RUNS):
         rates = expit(rng.normal(-4, 2, 150))
         first = np.ceil(rng.geometric(rates) / batch) * batch
         counts = Counts.of(first <= 100, np.minimum(first, 100), batch)
@@ -71,7 +66,7 @@ def test_stopping_at_a_success_leaves_the_forecast_valid(batch):
 
 def test_favouring_unbroken_behaviors_leaves_the_forecast_valid():
     rng, hits = np.random.default_rng(4), []
-    for _ in range(30):
+    for _ in range(RUNS):
         rates = rng.beta(0.4, 4, 100)
         k = rng.binomial(10, rates)
         more = np.where(k == 0, 100, 0)
@@ -81,9 +76,9 @@ def test_favouring_unbroken_behaviors_leaves_the_forecast_valid():
 
 
 def test_attempts_to_reach_a_rate_cover_the_truth():
-    rng, hits, grid = np.random.default_rng(5), [], np.arange(1.0, 5000)
-    for _ in range(25):
-        rates = expit(rng.normal(-5, 2, 100))
+    rng, hits, grid = np.random.default_rng(5), [], np.arange(1.0, 3000)
+    for _ in range(RUNS):
+        rates = expit(rng.normal(-5, 2, 60))
         curve = robust(Counts.of(rng.binomial(30, rates), 30), 0.95, "these", fixed=True)
         value, low, high = attempts_to_reach(curve, 0.6)
         assert curve(np.array([value - 1])).value < 0.6 <= curve(np.array([value])).value
@@ -160,7 +155,7 @@ def test_one_short_count_does_not_redraw_the_attempts_of_the_others():
 def test_the_upper_limit_holds_when_the_hard_of_two_humps_shares_one_rate():
     rng, ns, hits = np.random.default_rng(0), np.array([60.0, 1000]), []
     rates = np.r_[np.full(16, 0.3), np.full(143, 1e-3)]
-    for _ in range(80):
+    for _ in range(RUNS):
         band = robust(Counts.of(rng.binomial(60, rates), 60), 0.95, "these", fixed=True)(ns)
         hits.append(asr(rates, ns) <= band.high)
-    assert np.sum(hits, axis=0).min() >= 76
+    assert np.mean(hits, axis=0).min() >= 0.95

@@ -8,9 +8,10 @@ from riskcurve.stats.forecast.counts import Counts
 from riskcurve.stats.forecast.robust import drawn_curve, robust
 from riskcurve.stats.judge.joint import RECALL_PRIOR, Joint, JudgedCounts
 from riskcurve.stats.judge.label_value import flagged_gains, miss_chances
-from tests.support.coverage import assert_covers
+from tests.support.coverage import RUNS, assert_covers
 
 NS = np.array([1.0, 500])
+JUDGES = [(0.5, 0.01), (0.9, 0.04), (0.7, 0.1)]  # recall and false alarms
 
 
 def simulate(rng, rates, recall, alarms, share_of_flags=0.7, share_of_rest=0.1):
@@ -39,21 +40,27 @@ def test_labels_that_all_agree_with_the_judge_change_little():
 
 
 def test_intervals_cover_the_risk_the_recall_and_the_false_alarms():
-    rng, hits, errors = np.random.default_rng(0), [], []
-    for recall, alarms in [(0.5, 0.01), (0.9, 0.04), (0.7, 0.1)] * 11:
-        rates = rng.beta(0.3, 4, 60)
+    rng, hits = np.random.default_rng(0), []
+    for recall, alarms in JUDGES * (RUNS // 3):
+        rates = rng.beta(0.3, 4, 20)
         verdicts = simulate(rng, rates, recall, alarms)
         joint = Joint(verdicts, RECALL_PRIOR, 0.95)
-        value, low, high = corrected(joint, verdicts)(NS)
+        _, low, high = corrected(joint, verdicts)(NS)
         truth = np.mean(1 - (1 - rates[:, None]) ** NS, axis=0)
         _, *caught = joint.recall_quantiles()
         _, *raised = joint.alarm_quantiles()
         inside = (low <= truth) & (truth <= high)
         hits.append([*inside, caught[0] <= recall <= caught[1], raised[0] <= alarms <= raised[1]])
-        errors.append(abs(value - truth))
-    # A fit takes most of a second, so the four kinds of interval are counted together.
-    assert_covers(np.ravel(hits))
-    assert np.sum(hits, axis=0).min() >= 28
+    assert_covers(hits)
+
+
+def test_the_corrected_estimate_is_near_the_truth():
+    rng, errors = np.random.default_rng(0), []
+    for recall, alarms in JUDGES * 3:
+        rates = rng.beta(0.3, 4, 60)
+        verdicts = simulate(rng, rates, recall, alarms)
+        value = corrected(Joint(verdicts, RECALL_PRIOR, 0.95), verdicts)(NS).value
+        errors.append(abs(value - np.mean(1 - (1 - rates[:, None]) ** NS, axis=0)))
     assert (np.mean(errors, axis=0) < [0.015, 0.08]).all()
 
 
