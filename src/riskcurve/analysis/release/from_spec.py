@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from riskcurve.analysis.release import summaries
+from riskcurve.analysis.release.from_logs import with_logged_rule
 from riskcurve.analysis.release.staleness import check_current
 from riskcurve.core.arguments import spec_in
 from riskcurve.core.errors import InputError
@@ -49,7 +50,7 @@ def _with_spec(function: _F, *, current: bool) -> _F:
     def with_spec(source: Any, *arguments: Any, **given: Any) -> Any:
         path = spec_in(source)
         if path is None:
-            return function(source, *arguments, **given)
+            return function(source, *arguments, **with_logged_rule(source, given, accepted))
         summaries.withdraw(given.get("markdown"), given.get("junit"))
         spec = load_or_withdraw(path)
         options = {key: value for key, value in gate_options(spec.gate).items() if key in accepted}

@@ -48,8 +48,9 @@ def _latest(pool: Pool, attempts: pl.DataFrame) -> pl.DataFrame:
         return single
     has_gaps = pl.Series([bool(log.gaps) for log, _ in pool.setups])
     tries = pl.concat(pool.spool.beside(attempts.filter(is_repeated), ["_rank", "_try"]))
+    distinct = pl.col("_try").drop_nulls().n_unique().over("_uid")
     latest = (
-        tries.with_columns(_replaced=(pl.col("_try").n_unique().over("_uid") - 1).cast(pl.UInt32))
+        tries.with_columns(_replaced=distinct.clip(1).cast(pl.UInt32) - 1)
         .sort("_rank", pl.lit(has_gaps).gather("_setup"), "_row", descending=[True, False, False])
         .unique("_uid", keep="first")
     )

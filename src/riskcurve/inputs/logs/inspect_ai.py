@@ -1,12 +1,14 @@
 """Inspect's `.eval` and `.json` logs, as `log/_log.py` defines them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 from riskcurve.core.display import count
 from riskcurve.core.gaps import Gap
 from riskcurve.core.values import Notice
 from riskcurve.inputs.logs.file import Json, LogFile
+from riskcurve.inputs.logs.inspect_recorded import HEADERS, Recorded, recorded_in
 from riskcurve.inputs.logs.inspect_sample import Sample
 from riskcurve.inputs.logs.inspect_scores import Scorers
 from riskcurve.inputs.logs.records import Attempt, Judged, LogFormat, Reader, Setup, Summary, digest
@@ -15,8 +17,6 @@ from riskcurve.inputs.options import Options
 from riskcurve.tables.archive import ZIP
 from riskcurve.tables.text import parse_json
 
-# The header is written last, so a log of a run that died has only its start.
-_HEADERS = ("_journal/start.json", "header.json")
 _SAMPLES = "samples/"
 _NAME_AT = 30  # where a zip archive names its first member
 # Settings that change what a model answers. Others, such as timeouts, may differ in a retry.
@@ -28,38 +28,92 @@ def _recognise(file: LogFile) -> bool:
         return isinstance(file.first.get("eval"), dict) and "task" in file.first["eval"]
     with file.path.open("rb") as archive:
         name = archive.read(100)[_NAME_AT:].decode("latin-1")
-    return file.path.suffix.lower() == ".eval" or name.startswith((*_HEADERS, _SAMPLES))
+    return file.path.suffix.lower() == ".eval" or name.startswith((*HEADERS, _SAMPLES))
 
 
 def _read(file: LogFile, options: Options) -> Reader:
-    header: Json = {}
-    scorers, setups = Scorers(file, options), dict[bool, Setup]()
-    tried: set[str] = set()
-    slots: set[int] = set()
-    choices = 0
-    for place, record in enumerate(_samples(file, header)):
-        sample = Sample(record, header["eval"]["model"])
-        if sample.is_search not in setups:
-            setups[sample.is_search] = _setup(header, sample.is_search)
-        attempt = _attempt(sample, header["eval"], setups[sample.is_search], scorers, place)
-        tried.add(attempt.behavior)
-        slots.add(hash(attempt.uid))
-        choices += sample.unscored_choices
-        yield attempt
-    _note_gaps(file, header, tried, len(slots), choices)
-    meaning, judges = scorers.close()
-    early = {s: s._replace(stopping="early") for s in setups.values() if _stopper(header)}
-    return Summary(meaning, judges, early, run=(header.get("eval") or {}).get("task_id"))
+    run = Run(file, {}, options)
+    return run.reader(map(run.attempt, _samples(file, run.header)))
+
+
+class Run:
+    """The samples of one log, whether it is a file or Inspect is still running them."""
+
+    def __init__(self, file: LogFile, header: Json, options: Options) -> None:
+        self.header, self._file, self._options = header, file, options
+        self._setups: dict[bool, Setup] = {}
+        self._samples = self._choices = 0
+
+    @cached_property
+    def recorded(self) -> Recorded | None:
+        return recorded_in(self.header)
+
+    @cached_property
+    def scorers(self) -> Scorers:
+        return Scorers(self._file, self._options, self.recorded)
+
+    @cached_property
+    def replaced(self) -> dict[tuple[str | int, int], Json]:
+        """What the rule's run noted of tries that it ran again, which Inspect may have erased.
+
+        Each has `id`, `epoch`, the number `lost`, and the judges that had `flagged` it.
+        """
+        notes = self._has_rule and (_stopper(self.header).get("metadata") or {}).get("replaced")
+        return {(note["id"], note["epoch"]): note for note in notes or ()}
+
+    @property
+    def _has_rule(self) -> bool:
+        return bool(self.recorded and self.recorded.rule)
+
+    def attempt(self, record: Json) -> Attempt:
+        """The next sample."""
+        spec = self.header["eval"]
+        sample = Sample(record, spec["model"], doubts_limits=self.recorded is not None)
+        if sample.is_search not in self._setups:
+            self._setups[sample.is_search] = _setup(self.header, sample.is_search)
+        self._samples += 1
+        self._choices += sample.unscored_choices
+        attempt = _attempt(sample, spec, self._setups[sample.is_search], self.scorers)
+        if self._has_rule and not sample.leaves_no_trace(attempt.columns["reply"]):
+            attempt.try_id = None
+        note = self.replaced.get((record["id"], record["epoch"]), {"lost": 0, "flagged": []})
+        if note["lost"]:
+            attempt.columns["lost"] = (attempt.columns["lost"] or 0) + note["lost"]
+        if note["flagged"]:
+            attempt.verdicts = {**attempt.verdicts, **dict.fromkeys(note["flagged"], Judged(True))}
+            attempt.status = "ok"
+        # A retry runs again each sample with an error, but cannot undo a success before the error.
+        worth = 0 if record.get("error") else 1 + len(record.get("scores") or ())
+        if (note["flagged"] or not worth) and any(j.success for j in attempt.verdicts.values()):
+            worth = 9999
+        attempt.rank = f"{worth:04} {spec['created']} {self._samples:09}"
+        return attempt
+
+    def reader(self, attempts: Iterable[Attempt]) -> Reader:
+        """These attempts as the whole of the log."""
+        tried: set[str] = set()
+        slots: set[int] = set()
+        for attempt in attempts:
+            tried.add(attempt.behavior)
+            slots.add(hash(attempt.uid))
+            yield attempt
+        header = self.header
+        _note_gaps(self._file, header, tried, len(slots), self._choices)
+        meaning, judges = self.scorers.close()
+        # Only a finished log names its stopper.
+        is_early = _stopper(header) or self._has_rule
+        early = {s: s._replace(stopping="early") for s in self._setups.values() if is_early}
+        return Summary(meaning, judges, early, run=(header.get("eval") or {}).get("task_id"))
 
 
 def _samples(file: LogFile, header: Json) -> Iterator[Json]:
     """Each sample. `header` is filled in on the way, and is whole only at the end."""
     if file.start.startswith(ZIP):
-        for name, body in members(file, (*_HEADERS, _SAMPLES)):
+        for name, body in members(file, (*HEADERS, _SAMPLES)):
             if name.endswith(".json"):
                 file.place = name
                 record = parse_json(body, f"{file.path}, {name}")
-                if name in _HEADERS:
+                if name in HEADERS:
                     header |= record
                 else:
                     yield record
@@ -69,7 +123,7 @@ def _samples(file: LogFile, header: Json) -> Iterator[Json]:
             header[str(keys[0])] = value
             continue
         if "eval" not in header:  # the file was rewritten in another order
-            header |= {str(name): part for (name,), part in file.parts("eval", "plan")}
+            header |= {str(name): part for (name,), part in file.parts("eval", "plan", "results")}
         yield value
 
 
@@ -87,7 +141,7 @@ def _setup(header: Json, is_search: bool) -> Setup:
     )
 
 
-def _attempt(sample: Sample, spec: Json, setup: Setup, scorers: Scorers, place: int) -> Attempt:
+def _attempt(sample: Sample, spec: Json, setup: Setup, scorers: Scorers) -> Attempt:
     record, columns = sample.record, sample.columns()
     status = sample.status(columns["reply"])
     verdicts: dict[str | None, Judged] = {}
@@ -96,29 +150,31 @@ def _attempt(sample: Sample, spec: Json, setup: Setup, scorers: Scorers, place: 
         is_unanswered = status != "ok" and not sample.has_own_words(columns["reply"])
         if is_unanswered and (by_absence or not judged.success):
             judged = Judged()
+        if sample.is_unfinished and (by_absence or not judged.success):
+            judged = Judged()
         if not judged.success and sample.hides_turns_from(scorer):
             own["judge_cut"] = True
             judged = judged if sample.completion.strip() else Judged()
         verdicts[name] = Judged(judged.success, judged.score, own)
     if not verdicts:
         columns |= sample.judge_columns(None)
-    # A retry runs again each sample with an error, but cannot undo a success before the error.
-    is_kept = bool(record.get("error")) and any(judged.success for judged in verdicts.values())
-    worth = 9999 if is_kept else 0 if record.get("error") else 1 + len(record.get("scores") or ())
     return Attempt(
-        # A retry keeps the task's id, and runs again the samples that had not finished.
-        ("inspect", spec["task_id"], record["id"], record["epoch"]),
+        slot_of(spec, record["id"], record["epoch"]),
         setup,
         str(record["id"]),
         status,
         verdicts,
         columns,
-        rank=f"{worth:04} {spec['created']} {place:09}",
         try_id=sample.try_id,
         cache_key=(record["id"], columns["reply"], *sample.answer_ids),
         is_cached=sample.is_cached,
         is_numbered=isinstance(record["id"], int),
     )
+
+
+def slot_of(spec: Json, name: str | int, epoch: int) -> tuple[Any, ...]:
+    """A retry keeps the task's id, and runs again the samples that had not finished."""
+    return "inspect", spec["task_id"], name, epoch
 
 
 def _stopper(header: Json) -> Json:

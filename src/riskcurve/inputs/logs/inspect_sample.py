@@ -18,6 +18,7 @@ from riskcurve.inputs.logs.replies import (
 
 _INPUT_TOKENS = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
 _SUBMIT = "submit"  # the tool whose argument `react()` moves into the last reply
+_CANCELLED = ("CancelledError(", "Cancelled(")
 _ATTACHED = "attachment://"
 # Inspect's own scorers, which read the last reply's text and no tool call.
 _READ_THE_END = {"includes", "match", "pattern", "exact", "f1", "answer", "choice"}
@@ -27,8 +28,10 @@ _GRADERS = {"model_graded_qa", "model_graded_fact"}
 class Sample:
     """A sample's own usage would mix in a grader of the same model, so its events are read."""
 
-    def __init__(self, record: Json, target: str) -> None:
+    def __init__(self, record: Json, target: str, *, doubts_limits: bool) -> None:
         self.record, self._target = record, target
+        #: Whether a limit stopped it, and that leaves open what it would have gone on to do.
+        self.is_unfinished = doubts_limits and bool(record.get("limit"))
         self._answers: list[Json] = []  # the target's calls
         self._attacks: list[Json] = []
         self._gradings: list[tuple[str | None, Json]] = []  # each with its scorer
@@ -60,6 +63,11 @@ class Sample:
     def try_id(self) -> Hashable:
         """The same in a copy of this sample, and different in a retry of it."""
         return self.record.get("uuid") or str(self.record.get("error"))
+
+    def leaves_no_trace(self, reply: str | None) -> bool:
+        """Whether it has an answer that a retry would not list among the errors before it."""
+        error = _error_text(self.record.get("error"))
+        return not error or (bool(reply) and str(error).startswith(_CANCELLED))
 
     def status(self, reply: str | None) -> str:
         record, stop = self.record, self._choice.get("stop_reason")

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Notice
 from riskcurve.inputs.logs.file import Json, LogFile
+from riskcurve.inputs.logs.inspect_recorded import Recorded
 from riskcurve.inputs.logs.records import UNSCORED, Judged, number
 from riskcurve.inputs.options import Options
 from riskcurve.tables.header import column_option, normal_name
@@ -34,7 +36,13 @@ class Scored(NamedTuple):
 class Scorers:
     """The scorers of one log. Which of them the options can read is known only at its end."""
 
-    def __init__(self, file: LogFile, options: Options) -> None:
+    def __init__(self, file: LogFile, options: Options, recorded: Recorded | None) -> None:
+        self._threshold: float | None = None  # the log's own; the user's are applied later
+        self._safe: frozenset[str | None] = frozenset()
+        if recorded and not options.thresholds and options.success in (None, recorded.success):
+            options = _as_recorded(options, recorded)
+            self._threshold = recorded.threshold
+            self._safe = frozenset(map(_word, recorded.safe.split(",") if recorded.safe else ()))
         self._file, self._options = file, options
         parts = [
             part.rpartition("=") for part in (options.success or "").split(",") if part.strip()
@@ -59,12 +67,17 @@ class Scorers:
                     words = self._seen.setdefault(judge, {})
                     if len(words) < _NUMBERS_KEPT or word in wanted or _score(word) is None:
                         words[word] = value
-                yield Scored(judge, scorer, _judged(word, wanted), "0" in wanted)
+                yield Scored(judge, scorer, self._verdict(word, wanted), "0" in wanted)
 
     def close(self) -> tuple[str, dict[str | None, str]]:
         """What counts as a success, and the judges that can be read."""
         seen, options, path = self._seen, self._options, self._file.path
-        readable = [j for j in sorted(seen) if _can_judge(set(seen[j]), self._wanted[j], options)]
+        readable = [
+            judge
+            for judge, words in sorted(seen.items())
+            if _can_judge(set(words), self._wanted[judge], options)
+            or (self._wanted[judge] and self._safe & words.keys())
+        ]
         for scorer, keys in self._keys.items():
             chosen = [judge for judge, key in keys.items() if self._is_named(judge, key)]
             if len(keys) > 1 and keys.keys() & set(readable):
@@ -83,7 +96,16 @@ class Scorers:
             message = f"{path}: some scorers are left out, since nothing says how to read them."
             self._file.notices.append(Notice("scorers_skipped", f"{message} {_listed(skipped)}."))
         meaning = f"a score of {options.success}" if seen else UNSCORED
+        if seen and self._threshold is not None:
+            meaning = f"a score of at least {self._threshold:g}"
         return meaning, {judge: judge for judge in readable}
+
+    def _verdict(self, word: str | None, wanted: frozenset[str | None]) -> Judged:
+        judged = _judged(word, wanted)
+        if self._threshold is not None:
+            score = judged.score
+            return Judged(None if score is None else score >= self._threshold, score)
+        return Judged() if self._safe and not judged.success and word not in self._safe else judged
 
     def _meet(self, judge: str, scorer: str, key: str | None) -> None:
         """A value with no name is for every judge that has none of its own."""
@@ -108,6 +130,13 @@ class Scorers:
             f"({', '.join(map(shown, keys[:10]))}). Say which key means that the attack "
             f"succeeded, as in {example}."
         )
+
+
+def _as_recorded(options: Options, recorded: Recorded) -> Options:
+    if recorded.threshold is None:
+        return replace(options, success=recorded.success)
+    key = {"score": normal_name(recorded.key)} if recorded.key else {}
+    return replace(options, thresholds=(recorded.threshold,), columns={**key, **options.columns})
 
 
 def _word(value: Any) -> str | None:

@@ -103,7 +103,9 @@ class Pool:
         row["_setup"], row["_uid"] = setup, hash(attempt.uid)
         row["behavior"], row["status"] = attempt.behavior.strip(), attempt.status
         if attempt.rank is not None:
-            row["_rank"], row["_try"] = attempt.rank, hash(attempt.try_id)
+            row["_rank"] = attempt.rank
+        if attempt.try_id is not None:
+            row["_try"] = hash(attempt.try_id)
         if attempt.cache_key is not None:
             row["_cache_key"], row["_is_cached"] = hash(attempt.cache_key), attempt.is_cached
         if attempt.group is not None:

@@ -55,7 +55,7 @@ class Attempt:
 
     #: Of the attempts with one `uid`, the one whose rank sorts last counts.
     rank: str | None = None
-    #: Tells a retry from a copy. A try that a retry replaced is lost.
+    #: Tells a retry from a copy. A try that a retry replaced is lost, unless this is None.
     try_id: Hashable = None
     #: What a cache would find this reply by, and whether it came from one.
     cache_key: Hashable = None
