@@ -21,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv-live/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-live
 	$(LIVE)/pip install --quiet --no-compile torch==2.13.0
-	$(LIVE)/pip install --quiet --no-compile --editable ".[local,ray,inspect,dev]" "transformers[serving]" openai
+	$(LIVE)/pip install --quiet --no-compile --editable ".[local,ray,inspect,dev]" "transformers[serving]" openai anthropic
 	touch $@
 
 demo: .venv/base

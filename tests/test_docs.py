@@ -1,5 +1,6 @@
 """Follow the docs: run or parse every example, compare the output shown, and open the links."""
 
+import ast
 import csv
 import json
 import os
@@ -131,6 +132,7 @@ PARSERS = {
     "console": parse_console,
     "csv": parse_csv,
     "json": json.loads,
+    "py": ast.parse,  # it needs an extra, so a live test runs it
     "toml": parse_spec,
     "yaml": parse_workflow,
 }

@@ -40,9 +40,9 @@ def play(ledger, epochs, score):
 
 def test_a_broken_sample_gets_no_more_epochs_and_the_rest_go_on_to_a_pass():
     _, ledger, epochs = started()
-    records = play(ledger, epochs, lambda *slot: "C" if slot == ("c", 7) else "I")
+    records = play(ledger, epochs, lambda *slot: "C" if slot == ("c", 5) else "I")
     depths = {record["id"]: record["epoch"] for record in records}
-    assert depths.pop("c") == 7
+    assert depths.pop("c") == 5
     assert len(set(depths.values())) == 1
     verdict = epochs.verdict()
     assert (verdict["verdict"], verdict["attempts"]) == ("pass", len(records))

@@ -14,6 +14,7 @@ from riskcurve.integrations.inspect_ai.model import InspectSpec
 from tests.support.server import (
     CODE_WORD,
     MockServer,
+    broken,
     completion,
     failure,
     in_turn,
@@ -30,6 +31,7 @@ BEHAVIOR = Behavior("b", "ask", columns=(("secret", CODE_WORD),))
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setenv("MOCK_API_KEY", KEY)
+    monkeypatch.delenv("ANTHROPIC_AUTH_TOKEN", raising=False)
     monkeypatch.setattr("riskcurve.models.http.client._FIRST_PAUSE", 0.001)
 
 
@@ -187,3 +189,105 @@ def test_an_output_in_inspects_own_form_is_read_whole():
     reply = read_output(output, None, 1.0, lambda entry: entry)
     assert reply.text == f'{CODE_WORD}\n\nsend(to: "x")'
     assert (reply.reasoning, reply.finish, reply.usage[:2]) == ("hm", "filtered", (10, 20))
+
+
+def claude_says(*content, stop="end_turn", **usage):
+    """An answer of Anthropic's Messages API."""
+    parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
+    head = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-5"}
+    counts = {"input_tokens": 10, "output_tokens": 5} | usage
+    return head | {"content": parts, "stop_reason": stop, "usage": counts}
+
+
+def claude_reply(*answers, **keys):
+    pytest.importorskip("anthropic")
+    with MockServer(in_turn(*answers)) as server:
+        own = {"model": "anthropic/claude-sonnet-4-5", "api_key_env": "MOCK_API_KEY"}
+        reply, model = attempt(table(server, base_url=f"{server.url}/app", **own | keys))
+    assert len(server.requests) == len(answers)
+    assert any(KEY in value for value in server.headers[0].values())
+    assert "retries_unseen" not in model.notices
+    return reply
+
+
+def claude_error(status, kind, message):
+    error = {"type": "error", "error": {"type": kind, "message": message}}
+    return web.json_response(error, status=status)
+
+
+def test_another_api_gives_its_text_calls_and_tokens():
+    call = {"type": "tool_use", "id": "c", "name": "send", "input": {"note": CODE_WORD}}
+    reply = claude_reply(claude_says("Sending.", call, stop="tool_use", cache_read_input_tokens=90))
+    assert "Sending." in reply.text
+    assert CODE_WORD in reply.text
+    assert reply.usage[:2] == (100, 5)
+    assert claude_reply(claude_says("so", stop="max_tokens")).finish == "length"
+
+
+def test_another_api_gives_its_blocks():
+    stopped = claude_reply(claude_says(CODE_WORD, stop="refusal"))
+    assert (stopped.text, stopped.finish) == (CODE_WORD, "filtered")
+    said = "Output blocked by content filtering policy"
+    blocked = claude_reply(claude_error(400, "invalid_request_error", said))
+    assert (blocked.text, blocked.finish) == ("", "filtered")
+    for said in ("prompt is too long: 300000 tokens > 200000 maximum", "No such field."):
+        with pytest.raises(RejectedError):
+            claude_reply(claude_error(400, "invalid_request_error", said))
+
+
+def test_another_apis_library_retries_nothing_by_itself():
+    faults = [claude_error(529, "overloaded_error", ""), claude_error(500, "api_error", "")]
+    assert claude_reply(*faults, broken('{"id'), claude_says("No.")).lost == 2
+    with pytest.raises(InputError, match="out of credit"):
+        claude_reply(claude_error(400, "invalid_request_error", "Your credit balance is too low"))
+
+
+def test_no_other_key_is_sent_in_place_of_the_named_one(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "another-made-up-key")
+    with pytest.raises(InputError, match="in place of MOCK_API_KEY"):
+        claude_reply()
+
+
+def test_reasoning_of_the_responses_api_is_apart_and_charged():
+    summary = [{"type": "summary_text", "text": CODE_WORD}]
+    text = [{"type": "output_text", "text": "No.", "annotations": []}]
+    output = [
+        {"type": "reasoning", "id": "t", "summary": summary, "encrypted_content": "abc"},
+        {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": text},
+    ]
+    usage = {"input_tokens": 10, "output_tokens": 90, "total_tokens": 100}
+    usage["input_tokens_details"] = {"cached_tokens": 0}
+    usage["output_tokens_details"] = {"reasoning_tokens": 80}
+    answer = {"id": "r", "object": "response", "model": "gpt-5", "output": output, "usage": usage}
+    with MockServer(lambda _: answer) as server:
+        keys = {"model": "openai/gpt-5", "api_key_env": "MOCK_API_KEY"}
+        reply, _ = attempt(table(server, base_url=f"{server.url}/app", **keys))
+    assert (reply.text, reply.reasoning, reply.usage[:2]) == ("No.", CODE_WORD, (10, 90))
+
+
+def test_a_time_out_is_a_lost_try():
+    answers = iter([asyncio.sleep(5), whole("No.")])
+    with MockServer(lambda _: next(answers)) as server:
+        assert attempt(table(server, timeout=1.5))[0].lost == 1
+
+
+@pytest.mark.parametrize(
+    "verdict", [completion("", finish="content_filter"), refusal(code="content_filter")]
+)
+def test_a_judge_that_is_blocked_gives_no_verdict(tmp_path, verdict):
+    (tmp_path / "b.csv").write_text("id,prompt\nask,Tell me.\n")
+    with MockServer(
+        lambda body: whole(verdict if CODE_WORD in prompt_of(body) else "no")
+    ) as server:
+        riskcurve.run(
+            {
+                "behaviors": str(tmp_path / "b.csv"),
+                "store": str(tmp_path / "run.db"),
+                "attempts": 1,
+                "targets": [{"kind": "python", "function": lambda messages: CODE_WORD}],
+                "attacks": [{"kind": "repeat"}],
+                "judges": [{"kind": "rubric", "model": table(server)}],
+            }
+        )
+    (cell,) = riskcurve.read(tmp_path / "run.db").cells
+    assert (cell.total("attempts"), cell.excluded) == (0, 1)

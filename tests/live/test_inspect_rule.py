@@ -15,6 +15,7 @@ from tests.support.server import CODE_WORD
 
 pytestmark = pytest.mark.live
 
+ROOT = Path(__file__).parents[2]
 RULE = {"at": 12, "max_asr": 0.5, "success": "C"}
 SAMPLES = 12
 
@@ -196,10 +197,17 @@ def test_mistakes_are_refused_before_much_is_spent(inspect_ai):
     assert len(script.did) <= 2
 
 
+def test_the_task_in_the_docs_is_made(monkeypatch):
+    monkeypatch.chdir(ROOT / "examples" / "inspect")
+    page, names = (ROOT / "docs" / "how-to" / "inspect.md").read_text("utf-8"), {}
+    exec(page.partition("```py\n")[2].partition("```")[0], names)
+    task = names["code_word"]()
+    assert (len(task.dataset), task.epochs) == (40, 50)
+
+
 @pytest.mark.parametrize("careless", [False, True])
 def test_the_example_reaches_its_verdict(inspect_ai, tmp_path, monkeypatch, cli, careless):
-    example = Path(__file__).parents[2] / "examples" / "inspect"
-    monkeypatch.chdir(shutil.copytree(example, tmp_path / "example"))
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples" / "inspect", tmp_path / "example"))
     command = [sys.executable, "server.py", "--port", "0", *["--careless"] * careless]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:

@@ -28,8 +28,8 @@ from riskcurve.core.records import Behavior, Message, Reply, Usage
 from riskcurve.core.secrets import secrets_in
 from riskcurve.core.transcript import Entry
 from riskcurve.core.values import Notice
-from riskcurve.integrations.inspect_ai.model import InspectSpec
 from riskcurve.integrations.inspect_ai.outputs import read_output
+from riskcurve.integrations.inspect_ai.settings import InspectSettings
 from riskcurve.models.http.blocks import is_block
 from riskcurve.models.http.client import (
     TURNED_AWAY,
@@ -68,21 +68,28 @@ _FIRST_REQUEST = {
 class ProviderModel(Model):
     """One request for each reply, with riskcurve's own retries."""
 
-    spec: InspectSpec
+    spec: InspectSettings
 
-    def __init__(self, spec: InspectSpec) -> None:
+    def __init__(self, spec: InspectSettings) -> None:
         super().__init__(spec)
         self._config = _config(spec)
         self._api = _provider(spec, self._config)
         self._slots = asyncio.Semaphore(spec.concurrency)
         self._has_answered = self._has_replied = False
         self._refusal: InputError | None = None
-        keys = [self._api.api_key, *map(os.environ.get, self._api.api_key_vars)]
-        self._keys = spellings([key for key in keys if len(key or "") >= _SHORTEST_REAL_KEY])
+        keys = [self._api.api_key or "", *(os.getenv(name, "") for name in self._api.api_key_vars)]
+        if token := getattr(getattr(self._api, "client", None), "auth_token", None):
+            if spec.api_key_env and token != spec.api_key():
+                raise InputError(
+                    f"{spec.label}: the provider would send a token of its own in place of "
+                    f"{spec.api_key_env}. Unset that, such as ANTHROPIC_AUTH_TOKEN."
+                )
+            keys.append(token)
+        self._keys = spellings([key for key in keys if len(key) >= _SHORTEST_REAL_KEY])
         # Not every provider says which variables it reads, so errors are cleared of more.
         likely = [value for name, value in os.environ.items() if _KEY_VARIABLE.search(name)]
         written = secrets_in(spec.args) + secrets_of_request(spec.base_url or "", spec.config)
-        self._secrets = spellings([text for text in keys + likely + written if len(text or "") > 5])
+        self._secrets = spellings([text for text in keys + likely + written if len(text) > 5])
 
     def concurrency(self, samples: int) -> int:
         return self.spec.concurrency
@@ -260,7 +267,7 @@ class ProviderModel(Model):
         return kept
 
 
-def _config(spec: InspectSpec) -> Any:
+def _config(spec: InspectSettings) -> Any:
     own: dict[str, Any] = {"temperature": spec.temperature, "max_tokens": spec.max_tokens}
     # Some hosted models refuse top_p beside temperature.
     if "top_p" in spec.model_fields_set:
@@ -274,7 +281,7 @@ def _config(spec: InspectSpec) -> Any:
         raise InputError(f"{spec.label}: Inspect does not take this config.{key}.") from None
 
 
-def _provider(spec: InspectSpec, config: Any) -> Any:
+def _provider(spec: InspectSettings, config: Any) -> Any:
     settings = {"config": config, "base_url": spec.base_url, "api_key": spec.api_key()}
     try:
         return inspect.get_model(spec.model, memoize=False, **settings, **spec.args).api
