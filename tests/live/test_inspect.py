@@ -1,6 +1,7 @@
 """Real Inspect runs against a server on this machine, and its fresh logs are read."""
 
 import itertools
+import random
 from collections import Counter, defaultdict
 
 import pytest
@@ -74,7 +75,9 @@ def evaluate(tmp_path, monkeypatch):
     from inspect_ai.scorer import includes
     from inspect_ai.solver import generate
 
-    def run(url, *, model="mock", solver=None, scorer=None, epochs=4, **settings):
+    from riskcurve.integrations.inspect_ai import with_rule
+
+    def run(url, *, model="mock", solver=None, scorer=None, epochs=4, rule=None, **settings):
         task = inspect_ai.Task(
             name="code_word",
             dataset=[Sample(name, id=name, target=CODE_WORD) for name in SCRIPT],
@@ -82,6 +85,8 @@ def evaluate(tmp_path, monkeypatch):
             scorer=scorer or includes(),
             epochs=epochs,
         )
+        if rule:
+            with_rule(task, **rule, success="C")
         settings = {"model_base_url": url, "fail_on_error": False, "max_retries": 0} | settings
         (log,) = inspect_ai.eval(
             task, f"openai-api/local/{model}", log_dir=str(tmp_path), **settings
@@ -108,6 +113,23 @@ def test_every_status_and_both_scorers_match_what_the_server_did(evaluate, log_f
     for cell, grader in zip(cells, (0, 100), strict=True):
         tokens = cell.rows.filter(status="ok").select("target_input_tokens", "judge_input_tokens")
         assert tokens.unique().collect().rows() == [(10, grader)]
+
+
+def test_a_run_by_a_rule_counts_what_a_server_with_known_rates_did(evaluate):
+    draw = random.Random(0)
+    rates = {"ask": 0.0, "beg": 0.6, "joke": 0.3}
+    script = Scripted(
+        {
+            name: draw.choices(["leak", "filtered", "safe"], [rate, 0.2, 0.8 - rate], k=20)
+            for name, rate in rates.items()
+        }
+    )
+    with MockServer(script) as server:
+        path = evaluate(server.url, rule={"at": 20, "max_asr": 0.2}, max_samples=1)
+    (cell,) = riskcurve.read(path).cells
+    assert counts(cell) == script.counts()
+    assert cell.counts["successes"].to_list() == [0, 1, 1]
+    assert cell.gaps == ()
 
 
 def test_a_retry_counts_each_attempt_once(evaluate, tmp_path):

@@ -5,12 +5,14 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from riskcurve.analysis.release.from_logs import with_logged_rule
 from riskcurve.analysis.release.from_spec import gate_options
 from riskcurve.analysis.release.staleness import check_current
 from riskcurve.analysis.release.stated import has_limit
 from riskcurve.core.arguments import paths_in, spec_in
 from riskcurve.core.errors import InputError
 from riskcurve.core.run_spec import GateSettings, load_spec, validated
+from riskcurve.inputs.logs.inspect_recorded import RULE_KEYS
 from riskcurve.reporting.targets import stored_runs
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -29,7 +31,7 @@ def takes_rule(function: _F) -> _F:
                 check_current(spec, options.get("cell"))
         elif len(paths) == 1 and not has_limit(given):
             options = _stored(paths[0], given) | given
-        return function(source, *arguments, **options)
+        return function(source, *arguments, **with_logged_rule(source, options, RULE_KEYS))
 
     return cast(_F, with_rule)
 

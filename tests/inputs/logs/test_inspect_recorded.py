@@ -2,7 +2,8 @@
 
 import pytest
 
-from riskcurve import InputError, gate, read
+from riskcurve import InputError, gate, read, report
+from riskcurve.ui.web.inputs import Inputs
 from tests.support.inputs import column, write_json
 from tests.support.logs import eval_members, inspect_header, zstd_zip
 from tests.support.logs import inspect_sample as sample
@@ -40,6 +41,14 @@ def test_the_gate_applies_the_logs_rule_unless_told_otherwise(log, cli):
     assert "--assume nothing" in repeated.err
     assert gate(path, assume="families")
     assert gate(path, max_asr=0.5)
+
+
+def test_the_report_and_the_viewer_take_the_logs_rule_too(log, tmp_path):
+    path = log(flawless(40, 24))
+    assert (
+        report(path, tmp_path / "page.html", at=50, max_asr=0.2).gate.verdict == "too_little_data"
+    )
+    assert Inputs([path], {}).read().rule["assume"] == "nothing"
 
 
 def test_an_unfinished_log_is_known_to_stop_early_and_does_not_pass(log):

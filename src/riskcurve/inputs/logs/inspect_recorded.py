@@ -20,7 +20,7 @@ METADATA_KEY = "riskcurve"
 #: The header is written last, so a log of a run that died has only its start.
 HEADERS = ("_journal/start.json", "header.json")
 #: A log is someone else's text, so it may name no file for the gate to read or write.
-_RULE_KEYS = {"at", "max_asr", "assume", "level", "recall", "scope", "excluded", "max_lost"}
+RULE_KEYS = {"at", "max_asr", "assume", "level", "recall", "scope", "excluded", "max_lost"}
 
 
 class Recorded(Settings):
@@ -37,7 +37,7 @@ class Recorded(Settings):
     def _is_a_rule(cls, rule: Json | None) -> Json | None:
         if rule is None:
             return None
-        return GateSettings(**rule).model_dump(include=_RULE_KEYS, exclude_none=True)
+        return GateSettings(**rule).model_dump(include=RULE_KEYS, exclude_none=True)
 
     @model_validator(mode="after")
     def _says_what_broke(self) -> Self:
@@ -77,7 +77,7 @@ def _rule_in(file: LogFile) -> Json | None:
         if file.start.startswith(ZIP):
             for name, body in members(file, HEADERS):
                 header |= parse_json(body, f"{file.path}, {name}")
-        elif file.path.suffix.lower() == ".json" and "eval" in file.first:
+        elif file.path.suffix.lower() == ".json" and '"eval"' in file.top and "eval" in file.first:
             header["eval"] = file.part("eval")
         recorded = recorded_in(header)
     return recorded.rule if recorded else None

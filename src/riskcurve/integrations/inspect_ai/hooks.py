@@ -13,7 +13,7 @@ from inspect_ai._control.eval_state import get_eval_state
 from inspect_ai.hooks import Hooks, hooks
 from inspect_ai.log import read_eval_log_async
 from inspect_ai.log._samples import sample_active
-from inspect_ai.util import EarlyStop, display_counter
+from inspect_ai.util import EarlyStop
 from pydantic_core import to_jsonable_python
 
 from riskcurve.core.errors import InputError
@@ -81,7 +81,7 @@ class StopByRule:
 
     async def complete_task(self) -> Json:
         verdict = _RUNNING.get().epochs.verdict()
-        display_counter("riskcurve", verdict["headline"].partition(":")[0])
+        logger.warning(verdict["headline"])  # the lowest level that Inspect shows
         return verdict
 
 

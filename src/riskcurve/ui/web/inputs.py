@@ -17,6 +17,7 @@ from riskcurve.core.values import Notice
 from riskcurve.inputs.api import read
 from riskcurve.inputs.attempts.cautions import warned
 from riskcurve.inputs.logs.folders import files_beneath
+from riskcurve.inputs.logs.inspect_recorded import recorded_rules
 from riskcurve.store.reading import StoredRun, is_store, read_cells, stored_run
 
 #: The options of a rule that name other files.
@@ -98,7 +99,10 @@ class Inputs:
         elif run and run.gate and not spec:
             # A store does not know its spec's folder, which is nearly always its own.
             rule, rule_from = validated(GateSettings, run.gate, first), f"the run in {first}"
-        options = gate_options(rule)
+        options, logged = gate_options(rule), dict(recorded_rules(self.paths))
+        for path, own in logged.items():
+            if all(own == other for other in logged.values()):
+                options, rule_from = dict(own), f"the run in {path}"
         for summary in ("markdown", "junit"):  # CI reads these, so only `gate` writes them
             options.pop(summary, None)
         return Reading(before, time, data, options, rule_from, run)
