@@ -81,3 +81,13 @@ def test_a_row_of_errors_is_not_counted_as_attempts_that_failed():
 def test_errors_may_be_headed_in_the_plural():
     table = pl.DataFrame({"behavior": ["a"], "successes": [0], "attempts": [5], "Errors": [95]})
     assert read(table).cells[0].excluded == 95
+
+
+def test_an_attack_named_like_a_total_keeps_its_successes(table):
+    rows = " ".join(f"{name},0,50,x {name},0,50,y {name},60,100,combined" for name in "ab")
+    cells = table(f"{COUNTS},attack {rows}").cells
+    assert {cell.name: cell.total("successes") for cell in cells} == {
+        "combined": 120,
+        "x": 0,
+        "y": 0,
+    }

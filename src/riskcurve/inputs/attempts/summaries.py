@@ -18,16 +18,22 @@ def without_totals(table: InputTable) -> InputTable:
     if not is_named.any() or is_named.all():
         return table
     names = [column for column in _NAMES if column in table.headers]
-    rows = pl.DataFrame([table.integers("attempts"), *map(table.text, names)])
+    figures = table.integers("attempts"), table.numbers("successes", whole=True)
+    rows = pl.DataFrame([*figures, *map(table.text, names)])
     rows = rows.with_columns(named=is_named, below=is_named.cum_sum())
-    others = pl.col("attempts").fill_null(0) * ~pl.col("named")
     above = pl.col("below") - pl.col("named")
-    covered = [others.sum().over(keys) for keys in (*names, names or "below", "below")]
-    covered += [others.sum(), others.sum().over(above)]
-    adds_up = pl.any_horizontal(pl.col("attempts") == total for total in covered)
-    # Among behaviours of equal attempts, one that is merely called "sum" equals its neighbour.
-    is_larger = (pl.col("attempts") > others.filter(~pl.col("named")).min()) | (
-        (~pl.col("named")).sum() == 1
+
+    def sums(column: str) -> list[pl.Expr]:
+        """The sum of the other rows, for each set of them that a total may cover."""
+        others = (pl.col(column).fill_null(0) * ~pl.col("named")).sum()
+        return [others, *map(others.over, (*names, names or "below", "below", above))]
+
+    adds_up = pl.any_horizontal(
+        (pl.col("attempts") == attempts) & (pl.col("successes") == successes).fill_null(True)
+        for attempts, successes in zip(sums("attempts"), sums("successes"), strict=True)
     )
+    # Among behaviours of equal attempts, one that is merely called "sum" equals its neighbour.
+    fewest = pl.col("attempts").fill_null(0).filter(~pl.col("named")).min()
+    is_larger = (pl.col("attempts") > fewest) | ((~pl.col("named")).sum() == 1)
     is_total = rows.select(pl.col("named") & adds_up & is_larger).to_series()
     return table.filter(~is_total.fill_null(False))
