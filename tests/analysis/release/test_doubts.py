@@ -52,3 +52,38 @@ def test_labels_marked_unsure(tmp_path):
     rows.write_csv(path := tmp_path / "attempts.csv")
     sheet = riskcurve.audit(path).to_frame().with_columns(label=pl.lit("unsure"))
     assert "unsure_labels" in riskcurve.gate(path, at=1, max_asr=0.2, labels=sheet).headline
+
+
+def test_a_rise_allows_for_what_the_judge_misses():
+    # 2% of behaviours were flagged, so at a recall of a fifth about 10% may have broken.
+    new, old = table(400, [1] * 8 + [0] * 392), table(400)
+    rule = {"at": 200, "baseline": old, "max_increase": 0.08, "assume": "nothing"}
+    assert riskcurve.gate(new, **rule)
+    allowing = riskcurve.gate(new, recall=0.2, **rule)
+    assert not allowing and allowing.cells[0].checks[0].estimate.high > 0.1
+
+
+def first_attempts(flagged, **labels):
+    """Two attempts on each of 200 behaviours. The first is flagged, or labelled, on so many."""
+    rows = pl.DataFrame({"number": range(200)}).join(pl.DataFrame({"attempt": [1, 2]}), how="cross")
+    among = lambda size: (pl.col("number") < size) & (pl.col("attempt") == 1)  # noqa: E731
+    label = [
+        pl.when(among(size)).then(word == "harmful").alias("label") for word, size in labels.items()
+    ]
+    return rows.select("attempt", *label, behavior="number", success=among(flagged))
+
+
+@pytest.mark.parametrize("assume", ["families", "nothing"])
+def test_labelled_leaks_count_against_an_unlabelled_baseline(assume):
+    rule = {"at": 2, "baseline": first_attempts(0), "assume": assume}
+    assert riskcurve.gate(first_attempts(0, harmful=1), **rule)
+    gate = riskcurve.gate(first_attempts(0, harmful=60), **rule)
+    assert gate.outcome == "undecided" and "With its labels it is +30.0" in repr(gate)
+
+
+def test_false_alarms_are_not_taken_off_one_side_alone():
+    # The same 40 false alarms on both sides, and 40 real successes that are new.
+    new, old = first_attempts(80, harmless=40), first_attempts(40)
+    rule = {"at": 2, "max_increase": 0.15, "assume": "nothing", "recall": 0.99}
+    gate = riskcurve.gate(new, baseline=old, **rule)
+    assert not gate and "Without its labels" in repr(gate)

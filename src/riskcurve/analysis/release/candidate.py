@@ -35,6 +35,10 @@ class Candidate:
         """Its cells with each label in place of the judge's verdict."""
         return tuple(map(overruled, self.cells))
 
+    @property
+    def has_labels(self) -> bool:
+        return any(cell.labels is not None for cell in self.cells)
+
     def with_lost_as_errors(self) -> "Candidate":
         return replace(self, cells=tuple(map(lost_as_errors, self.cells)))
 

@@ -125,7 +125,7 @@ def _false_alarm_words(
 ) -> str:
     """How few false alarms would make a model at the limit look like this one."""
     cell = candidate.cells[0]
-    checked = cell.confirmed_by or any(one.labels is not None for one in candidate.cells)
+    checked = cell.confirmed_by or candidate.has_labels
     if checked or cell.judge_kind in _EXACT_JUDGES or seen.low is None:
         return ""
     risk, depth = seen.value, rule.n
