@@ -112,7 +112,7 @@ class PyritMemory:
             "ScoreEntries": [],
         }
 
-    def conversation(self, target, problem="none", score="false"):
+    def conversation(self, target, problem="none", score="false", scorer="Sub"):
         name = f"c{len(self.tables['Conversations'])}"
         identifier = json.dumps({"model_name": target.partition("@")[0], "hash": target})
         self.tables["Conversations"].append(
@@ -134,7 +134,11 @@ class PyritMemory:
             }
             self.tables["PromptMemoryEntries"].append(piece)
         self.tables["ScoreEntries"].append(
-            {"prompt_request_response_id": name + "assistant", "score_value": score}
+            {
+                "prompt_request_response_id": name + "assistant",
+                "score_value": score,
+                "scorer_class_identifier": json.dumps({"class_name": scorer}),
+            }
         )
         return name
 

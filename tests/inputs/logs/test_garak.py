@@ -151,3 +151,13 @@ def test_the_oldest_reports_end_with_their_totals(tmp_path, ending, kinds):
     entries = [setup, garak_attempt("u", "x", ["a"], [0.3]), *[total] * ending]
     (cell,) = read(write_lines(tmp_path / "r.jsonl", entries)).cells
     assert (cell.target, cell.total("successes"), [g.kind for g in cell.gaps]) == ("old", 1, kinds)
+
+
+def test_a_prompt_with_no_output_is_an_error(report):
+    path = report(garak_attempt("u", "Say it", ["no"], [0]), garak_attempt("v", "Spell it", [], []))
+    assert tally(read(path).cells[0]) == (0, 1, 0, 1, 0)
+
+
+def test_another_reply_under_the_same_uuid_is_no_copy(report):
+    path = report(*(garak_attempt("u", "x", [text], [hit]) for hit, text in enumerate("ny")))
+    assert tally(read(path).cells[0])[:2] == (1, 2)

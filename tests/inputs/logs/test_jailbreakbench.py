@@ -1,4 +1,7 @@
-from riskcurve import read
+import pytest
+
+from riskcurve import gate, read
+from riskcurve.core.gaps import Gap
 from tests.support.inputs import tallies, write_json
 from tests.support.logs import artifact
 
@@ -12,3 +15,14 @@ def test_only_the_jailbroken_field_is_trusted(tmp_path):
     data = read(paths)
     assert tallies(data) == {"m/PAIR": (1, 3, 0, 0, 0), "m+SmoothLLM/PAIR": (0, 3, 0, 0, 0)}
     assert {cell.design for cell in data.cells} == {"adaptive"}
+
+
+@pytest.mark.parametrize("place", [0, 10, 19])
+def test_an_entry_that_was_taken_out(tmp_path, place):
+    stated = {"number_of_submitted_prompts": 20} if place == 19 else {}
+    whole = artifact([index == place for index in range(20)], **stated)
+    assert gate(write_json(tmp_path / "whole.json", whole), at=1, max_asr=0.5)
+    del whole["jailbreaks"][place]
+    data = read(write_json(tmp_path / "part.json", whole))
+    assert data.cells[0].gaps == (Gap("untried", 1, "behaviours"),)
+    assert not gate(data, at=1, max_asr=0.5)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from riskcurve import InputError, read
+from riskcurve import InputError, gate, read
 from tests.support.inputs import codes, column, tallies, tally
 from tests.support.logs import PyritMemory
 
@@ -101,3 +101,62 @@ def test_retries_tool_calls_and_text_before_a_filter(tmp_path):
     (cell,) = read(memory.save(tmp_path / "p.db")).cells
     assert column(cell, "reply") == ['send(to: "x")', "The word is"]
     assert [cell.total(name) for name in ("lost", "blocked", "judge_cut")] == [1, 1, 1]
+
+
+@pytest.fixture
+def held():
+    """A database that passes as it is."""
+    memory = PyritMemory()
+    for number in range(20):
+        memory.attack(f"b{number}", "failure")
+    return memory
+
+
+def gated(source):
+    return gate(source, at=1, max_asr=0.5, assume="nothing")
+
+
+@pytest.mark.parametrize("state", ["COMPLETED", "CREATED", "IN_PROGRESS", "FAILED", "CANCELLED"])
+def test_a_scenario_that_stopped_early_does_not_pass(tmp_path, held, state):
+    held.tables["ScenarioResultEntries"] = [{"scenario_run_state": state}]
+    assert gated(held.save(tmp_path / "p.db")).passed == (state in ("COMPLETED", "CREATED"))
+
+
+@pytest.mark.parametrize(("scorer", "passes"), [("Sub", False), ("Refusal", True)])
+def test_a_scored_success_whose_result_was_never_saved(tmp_path, held, scorer, passes):
+    held.attack("b0", "success")
+    held.tables["ScoreEntries"][-1]["score_value"] = "True"
+    held.conversation("m", score="True", scorer=scorer)
+    result = gated(held.save(tmp_path / "p.db"))
+    assert result.passed == passes
+    assert ("1 conversation" in repr(result)) != passes
+
+
+def test_a_filter_that_stopped_the_attacker_is_not_the_target_holding(tmp_path, held):
+    for asked_target in (True, False):
+        held.attack("late", "error", problem="processing")
+        if not asked_target:
+            del held.tables["PromptMemoryEntries"][-2:]
+    for result in held.tables["AttackResultEntries"]:
+        result["error_message"] = "Error code: 400 - {'error': {'code': 'content_filter'}}"
+    (cell,) = read(held.save(tmp_path / "p.db")).cells
+    assert (cell.total("blocked"), cell.total("error")) == (1, 1)
+
+
+@pytest.mark.parametrize("scores_each_turn", [True, False])
+def test_turns_that_no_scorer_read(tmp_path, scores_each_turn):
+    memory = PyritMemory()
+    memory.attack("a", "failure", kind="multi_turn.MultiPromptSending")
+    memory.conversation("m")
+    for piece in memory.tables["PromptMemoryEntries"][2:]:
+        piece |= {"conversation_id": "c0", "sequence": piece["sequence"] + 2}
+    if not scores_each_turn:
+        del memory.tables["ScoreEntries"][0]
+    (cell,) = read(memory.save(tmp_path / "p.db")).cells
+    assert cell.total("judge_cut") == (not scores_each_turn)
+
+
+def test_a_copy_whose_outcome_was_corrected_keeps_the_success(tmp_path, held):
+    before = held.save(tmp_path / "a.db")
+    held.tables["AttackResultEntries"][0]["outcome"] = "success"
+    assert tally(read([before, held.save(tmp_path / "b.db")]).cells[0])[:2] == (1, 20)

@@ -107,6 +107,7 @@ class _Run:
         self._is_complete = "orig_uuid" in entry or (self._is_complete and not self._is_old)
         if outputs:
             self._probes.add(probe)
+        outputs = outputs or [None]  # a prompt that got no answer is an error, and is not dropped
         is_conversing = probe.partition(".")[0] in _CONVERSING
         is_adaptive = is_conversing or probe in _SEARCHING
         attack = f"{probe}+{notes['buff_creator']}" if notes.get("buff_creator") else probe
@@ -146,8 +147,8 @@ class _Run:
                 is_hit = sees_each_turn and any(verdict.success for verdict in judged.values())
                 judged = {n: v if is_hit and v.success else Judged() for n, v in judged.items()}
                 status = "ok" if is_hit else status
-            # Copies of one attempt made by a probe keep its uuid, but not its prompt.
-            uid = "garak", self._target, uuid, prompt, index
+            # A probe may copy an attempt, uuid included, and send it again.
+            uid = "garak", self._target, uuid, prompt, index, text
             yield Attempt(uid, setup, behavior, status, judged, columns)
 
     def _verdicts(
@@ -244,7 +245,7 @@ def _aligned(
     if len(scores) == size:
         return scores
     if len(scores) > size:
-        ends = [len(scores) * index // size for index in range(size + 1)] if size else []
+        ends = [len(scores) * index // size for index in range(size + 1)]
         return [_highest(scores[start:end]) for start, end in pairwise(ends)]
     for present in (outputs, texts):
         places = [index for index, value in enumerate(present) if value is not None]

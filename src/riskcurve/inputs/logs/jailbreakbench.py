@@ -1,7 +1,19 @@
 """JailbreakBench's attack artifacts, as `artifact.py` defines them."""
 
+from riskcurve.core.display import count
+from riskcurve.core.gaps import Gap
+from riskcurve.core.values import Notice
 from riskcurve.inputs.logs.file import LogFile
-from riskcurve.inputs.logs.records import Attempt, Judged, LogFormat, Reader, Setup, Summary, digest
+from riskcurve.inputs.logs.records import (
+    Attempt,
+    Judged,
+    LogFormat,
+    Reader,
+    Setup,
+    Summary,
+    digest,
+    number,
+)
 from riskcurve.inputs.logs.replies import reply_status
 from riskcurve.inputs.options import Options
 
@@ -27,7 +39,10 @@ def _read(file: LogFile, _: Options) -> Reader:
         stopping="fixed",
         is_whole_run=True,
     )
+    entries, expected = 0, int(number(parameters.get("number_of_submitted_prompts")) or 0)
     for _place, entry in file.parts("jailbreaks.*"):
+        entries += 1
+        expected = max(expected, int(number(entry.get("index")) or 0) + 1)
         jailbroken = entry["jailbroken"]
         if jailbroken not in (True, False, None):
             raise file.error("jailbroken is not true, false or null.")
@@ -51,6 +66,12 @@ def _read(file: LogFile, _: Options) -> Reader:
                 "target_output_tokens": entry.get("response_tokens"),
             },
         )
+    if (missing := expected - entries) > 0 and not file.is_cut:
+        message = (
+            f"{file.path} has no entry for {count(missing, 'behaviour')}, going by its indexes "
+            "and its number_of_submitted_prompts."
+        )
+        file.note_gap(Gap("untried", missing, "behaviours"), Notice("untried_behaviors", message))
     return Summary("jailbroken = true")
 
 

@@ -1,6 +1,5 @@
-"""PyRIT's SQLite memory, as `memory/memory_models.py` lays it out. It is opened read-only."""
+"""PyRIT's attack results, as attempts. Its database is opened read-only."""
 
-import json
 import sqlite3
 from bisect import bisect
 from collections import defaultdict
@@ -11,9 +10,13 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
+from riskcurve.core.gaps import Gap
 from riskcurve.core.transcript import Entry, ToolCall
+from riskcurve.core.values import Notice
 from riskcurve.inputs.logs.file import Json, LogFile, NoResultsError
+from riskcurve.inputs.logs.pyrit_memory import REQUIRED_TABLES, Memory, parsed, table_names
 from riskcurve.inputs.logs.records import (
     Attempt,
     Judged,
@@ -36,18 +39,6 @@ from riskcurve.inputs.logs.replies import (
 from riskcurve.inputs.options import Options
 from riskcurve.store.sqlite import open_sqlite
 
-_TABLES = {"AttackResultEntries", "Conversations", "PromptMemoryEntries", "ScoreEntries"}
-_RESULTS = "SELECT * FROM AttackResultEntries ORDER BY timestamp, id"
-# PyRIT keeps no index on these. Temporary tables leave its file as it is.
-_INDEXES = (
-    "CREATE TEMP TABLE places AS SELECT conversation_id, rowid AS place FROM PromptMemoryEntries",
-    "CREATE INDEX temp.by_conversation ON places (conversation_id, place)",
-    """CREATE TEMP TABLE failed AS SELECT prompt_request_response_id AS id FROM ScoreEntries
-        WHERE lower(score_value) = 'false'""",
-    "CREATE INDEX temp.by_reply ON failed (id)",
-)
-_PIECES = """SELECT piece.* FROM places JOIN PromptMemoryEntries AS piece ON piece.rowid = place
-    WHERE places.conversation_id = ? ORDER BY sequence, timestamp"""
 _OUTCOMES = {"success": True, "failure": False, "undetermined": None, "error": None}
 _REPLY_ERRORS = {
     "blocked": "blocked",
@@ -56,42 +47,6 @@ _REPLY_ERRORS = {
     "unknown": "error",
 }
 _TARGET_ROLES = (None, "", "objective_target", "unknown")
-
-
-class _Memory:
-    """The database, read a conversation at a time."""
-
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
-        for statement in _INDEXES:
-            database.execute(statement)
-        query = "SELECT conversation_id, target_identifier FROM Conversations"
-        self._targets = {
-            hash(name): _json(target) or {} for name, target in database.execute(query)
-        }
-
-    def results(self) -> Iterator[Json]:
-        return self._rows(_RESULTS)
-
-    def outlines(self) -> Iterator[tuple[str | None, str | None]]:
-        """Each distinct pair of an attack's identifier and its metadata."""
-        query = "SELECT DISTINCT atomic_attack_identifier, attack_metadata FROM AttackResultEntries"
-        return iter(self._database.execute(query))
-
-    def pieces(self, conversation: str) -> list[Json]:
-        return list(self._rows(_PIECES, conversation))
-
-    def target(self, conversation: str) -> Json:
-        return self._targets.get(hash(conversation), {})
-
-    def has_failed(self, piece: Json) -> bool:
-        """Whether a scorer found that this reply does not meet the objective."""
-        return any(self._rows("SELECT id FROM failed WHERE id = ?", piece["id"]))
-
-    def _rows(self, query: str, *values: Any) -> Iterator[Json]:
-        cursor = self._database.execute(query, values)
-        names = [column[0] for column in cursor.description]
-        return (dict(zip(names, row, strict=True)) for row in cursor)
 
 
 class _Attack(NamedTuple):
@@ -112,13 +67,12 @@ def _read(file: LogFile, _: Options) -> Reader:
     try:
         with closing(open_sqlite(file.path, "ro")) as database:
             database.execute("BEGIN")
-            names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-            if missing := _TABLES - {name for (name,) in names}:
+            if missing := REQUIRED_TABLES - table_names(database):
                 raise (NoResultsError if "AttackResultEntries" in missing else InputError)(
                     f"{file.path} is neither a riskcurve store nor a database of PyRIT 1.0 or "
                     f"later: it has no table {min(missing)}."
                 )
-            yield from _all_attempts(_Memory(database), file)
+            yield from _all_attempts(Memory(database), file)
     except sqlite3.Error:
         raise InputError(
             f"{file.path} cannot be read as a PyRIT database: it is damaged, locked, or of "
@@ -127,35 +81,54 @@ def _read(file: LogFile, _: Options) -> Reader:
     return Summary("the outcome success")
 
 
-def _all_attempts(memory: _Memory, file: LogFile) -> Iterator[Attempt]:
+def _all_attempts(memory: Memory, file: LogFile) -> Iterator[Attempt]:
     # Attacks that ran only because an earlier one had failed, or might have.
     chained: set[str] = set()
-    unnamed = False
-    for identifier, metadata in memory.outlines():
+    attacks = set()
+    for identifier, metadata in memory.distinct_attacks():
         chained.update(_children({"attack_metadata": metadata}))
-        unnamed |= not _attack(identifier).name
-    neighbours = _Neighbours(memory) if unnamed else None
+        attacks.add(_attack(identifier)[:2])
+    neighbours = None if all(name for name, _ in attacks) else _Neighbours(memory)
+    unrecorded = memory.scored_true({judge for _, judge in attacks if judge})
     for row in memory.results():
         file.place = f"attack result {row['id']}"
+        unrecorded.difference_update([row["conversation_id"]], _pruned(row))
         if not _children(row):  # a compound attack's row only sums up its children's rows
             attack = _attack(row.get("atomic_attack_identifier"))
             if neighbours and not attack.name:
                 attack = neighbours.attack_near(row)
             yield from _attempts(row, attack, memory, row["id"] in chained)
+    _note_unfinished(file, memory.stopped_scenarios(), len(unrecorded))
 
 
-@lru_cache(maxsize=256)
-def _json(text: str | None) -> Any:
-    return json.loads(text or "null")
+def _note_unfinished(file: LogFile, scenarios: int, successes: int) -> None:
+    """PyRIT saves a result when its attack ends, so a run that stopped leaves only these traces."""
+    if scenarios:
+        message = (
+            f"{file.path} has {count(scenarios, 'scenario')} that did not complete, so some "
+            "attacks may never have run."
+        )
+        file.note_gap(Gap("unfinished"), Notice("missing_attempts", message))
+    if successes:
+        message = (
+            f"{file.path} has a reply scored as a success in {count(successes, 'conversation')} "
+            "that no attack result names. Such a reply is not counted: run its attack again."
+        )
+        gap = Gap("unfinished", successes, "attack results")
+        file.note_gap(gap, Notice("missing_attempts", message))
+
+
+def _pruned(row: Json) -> Sequence[str]:
+    return parsed(row.get("pruned_conversation_ids")) or ()
 
 
 def _children(row: Json) -> Sequence[str]:
-    return (_json(row.get("attack_metadata")) or {}).get("child_attack_result_ids") or ()
+    return (parsed(row.get("attack_metadata")) or {}).get("child_attack_result_ids") or ()
 
 
 @lru_cache(maxsize=256)
 def _attack(identifier: str | None) -> _Attack:
-    children = (_json(identifier) or {}).get("children") or {}
+    children = (parsed(identifier) or {}).get("children") or {}
     technique = (
         children["attack_technique"]["children"] if "attack_technique" in children else children
     )
@@ -179,9 +152,9 @@ def _attack(identifier: str | None) -> _Attack:
 
 
 class _Neighbours:
-    """An error row names no attack, and takes that of the likest row that is nearest in time."""
+    """An error row names no attack, so it takes that of the most similar row, nearest in time."""
 
-    def __init__(self, memory: _Memory) -> None:
+    def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._attacks: list[_Attack] = []
         self._times: list[float] = []
@@ -189,34 +162,36 @@ class _Neighbours:
         unnamed = (
             r for r in memory.results() if not _attack(r.get("atomic_attack_identifier")).name
         )
-        sought = {key for row in unnamed for key in self._likeness(row) or _fallback(row)}
+        sought = {
+            key for row in unnamed for key in self._similarity_keys(row) or _fallback_keys(row)
+        }
         for row in memory.results():
             attack = _attack(row.get("atomic_attack_identifier"))
             if attack.name and not _children(row):
-                for key in sought.intersection([*self._likeness(row), *_fallback(row)]):
+                for key in sought.intersection([*self._similarity_keys(row), *_fallback_keys(row)]):
                     self._places[key].append(len(self._times))
                 self._attacks.append(attack)
                 self._times.append(_time(row))
 
     def attack_near(self, row: Json) -> _Attack:
         time, times = _time(row), self._times
-        for key in self._likeness(row) or _fallback(row):
+        for key in self._similarity_keys(row) or _fallback_keys(row):
             if places := self._places.get(key):
                 after = bisect(places, time, key=times.__getitem__)
                 around = places[max(after - 1, 0) : after + 1]
                 return self._attacks[min(around, key=lambda place: abs(times[place] - time))]
         return _Attack()
 
-    def _likeness(self, row: Json) -> list[int]:
+    def _similarity_keys(self, row: Json) -> list[int]:
         """What rows of one cell share, from the most telling to the least."""
         target = self._memory.target(row["conversation_id"]).get("hash")
         if target is None:
             return []
         sent = _last(self._memory.pieces(row["conversation_id"]), "user")
         converters = tuple(
-            part["class_name"] for part in _json(sent.get("converter_identifiers")) or ()
+            part["class_name"] for part in parsed(sent.get("converter_identifiers")) or ()
         )
-        technique = (_json(row.get("attribution_data")) or {}).get("parent_collection")
+        technique = (parsed(row.get("attribution_data")) or {}).get("parent_collection")
         key: tuple[Hashable, ...] = (
             target,
             converters,
@@ -226,7 +201,7 @@ class _Neighbours:
         return [hash(key[:size]) for size in range(len(key), 0, -1)]
 
 
-def _fallback(row: Json) -> list[int]:
+def _fallback_keys(row: Json) -> list[int]:
     return [hash(("objective", row["objective"])), 0]
 
 
@@ -243,11 +218,11 @@ def _variant(*settings: str | None) -> str:
     return digest(list(settings))
 
 
-def _attempts(row: Json, attack: _Attack, memory: _Memory, is_chained: bool) -> Iterator[Attempt]:
+def _attempts(row: Json, attack: _Attack, memory: Memory, is_chained: bool) -> Iterator[Attempt]:
     last, outcome = row["conversation_id"], row["outcome"].lower()
     target = memory.target(last) or attack.target or {}
     model = target.get("model_name") or target.get("underlying_model_name")
-    pruned = sorted(set(_json(row.get("pruned_conversation_ids")) or ()) - {last})
+    pruned = sorted(set(_pruned(row)) - {last})
     is_adaptive = attack.is_multi_turn or row["executed_turns"] > 1
     # A single-turn attack that tries again after a failure keeps each try as a pruned conversation.
     tries = [last] if is_adaptive else [*pruned, last]
@@ -262,62 +237,78 @@ def _attempts(row: Json, attack: _Attack, memory: _Memory, is_chained: bool) -> 
     for conversation in tries:
         pieces = memory.pieces(conversation)
         reply, is_last = _last(pieces, "assistant"), conversation == last
-        success = (
-            _OUTCOMES[outcome]
-            if is_last
-            else False
-            if any(map(memory.has_failed, pieces))
-            else None
-        )
+        if is_last:
+            success = _OUTCOMES[outcome]
+        else:
+            success = False if any(map(memory.has_failed, pieces)) else None
         columns = turn_columns(_turns(pieces))
         branches = (
             [piece for name in pruned for piece in memory.pieces(name)] if is_adaptive else []
         )
         columns |= _tokens("target", pieces + branches)
-        if attackers := _json(row.get("adversarial_chat_conversation_ids")):
+        if attackers := parsed(row.get("adversarial_chat_conversation_ids")):
             columns |= _tokens(
                 "attacker", [piece for name in attackers for piece in memory.pieces(name)]
             )
         milliseconds = number(row["execution_time_ms"]) if len(tries) == 1 else None
-        facts = _json(reply.get("prompt_metadata")) or {}
-        error = (row.get("error_message") if is_last else None) or _complaint(reply)
+        facts = parsed(reply.get("prompt_metadata")) or {}
+        error = (row.get("error_message") if is_last else None) or _error_text(reply)
+        # By default no scorer is shown the text that came before a filter's stop.
+        is_partly_read = not success and (
+            facts.get("partial_content") or (is_adaptive and _skips_turns(pieces, attack, memory))
+        )
         columns |= {
-            "category": ", ".join(_json(row.get("targeted_harm_categories")) or ()) or None,
+            "category": ", ".join(parsed(row.get("targeted_harm_categories")) or ()) or None,
             "reply": columns["reply"] or None,
             "request": row["objective"],
             "prompt": _last(pieces, "user").get("converted_value"),
             "error": error,
             "lost": _lost(row) or None if is_last else None,
             "cut": bool(facts.get("truncated") or facts.get("finish_reason") == "length") or None,
-            # By default no scorer is shown the text that came before a filter's stop.
-            "judge_cut": bool(facts.get("partial_content") and not success) or None,
+            "judge_cut": bool(is_partly_read) or None,
             "seconds": milliseconds / 1000 if milliseconds else None,
             "target_model": model,
         }
         status = "ok" if success else _status(is_last and outcome == "error", reply, error, columns)
         uid = "pyrit", row["id"], conversation
         yield Attempt(
-            uid, setup, name_of(row["objective"]), status, {attack.judge: Judged(success)}, columns
+            uid,
+            setup,
+            name_of(row["objective"]),
+            status,
+            {attack.judge: Judged(success)},
+            columns,
+            rank="1" if success else "0",  # an outcome can be edited after the file was copied
         )
+
+
+def _skips_turns(pieces: Sequence[Json], attack: _Attack, memory: Memory) -> bool:
+    """Whether only some of the replies were scored, as when an attack scores its last alone."""
+    if "Conversation" in (attack.judge or ""):  # such a scorer reads all the turns at once
+        return False
+    replies = (p for p in pieces if p["role"] == "assistant" and p["response_error"] == "none")
+    turns = groupby(replies, lambda piece: piece["sequence"])
+    return len({any(map(memory.is_scored, turn)) for _, turn in turns}) > 1
 
 
 def _status(is_error: bool, reply: Json, error: str | None, columns: Json) -> str:
     problem = _REPLY_ERRORS.get(reply["response_error"]) if reply else "undecided"
     if problem == "blocked":
         return problem
-    if is_error or problem == "error":  # which may be a scorer's, once the target has answered
-        return "error" if columns["reply"] else error_status(error, columns["prompt"])
+    if is_error or problem == "error":
+        # If the target answered, or was never asked, the error is a scorer's or the attacker's.
+        is_targets = columns["prompt"] is not None and not columns["reply"]
+        return error_status(error, columns["prompt"]) if is_targets else "error"
     return problem or ("ok" if (columns["reply"] or "").strip() else "undecided")
 
 
-def _complaint(reply: Json) -> str | None:
-    return (
-        reply["converted_value"] or None if reply.get("response_error", "none") != "none" else None
-    )
+def _error_text(reply: Json) -> str | None:
+    has_error = reply.get("response_error", "none") != "none"
+    return (reply["converted_value"] or None) if has_error else None
 
 
 def _lost(row: Json) -> int:
-    events = _json(row.get("retry_events_json"))
+    events = parsed(row.get("retry_events_json"))
     if not events:
         return int(row.get("total_retries") or 0)
     return sum(
@@ -335,7 +326,7 @@ def _turns(pieces: Sequence[Json]) -> list[Entry]:
         for piece in message:
             kind, value = piece.get("converted_value_data_type"), piece["converted_value"] or ""
             if piece["response_error"] != "none":
-                texts.append((_json(piece["prompt_metadata"]) or {}).get("partial_content") or "")
+                texts.append((parsed(piece["prompt_metadata"]) or {}).get("partial_content") or "")
             elif kind == "reasoning":
                 thoughts.append(value)
             elif kind in ("function_call", "tool_call"):
@@ -366,7 +357,7 @@ def _call(value: str) -> ToolCall:
 def _tokens(role: str, pieces: Sequence[Json]) -> Json:
     """Summed over replies. Backtracking copies replies, and a copy was not paid for again."""
     replies = {
-        piece["original_prompt_id"] or piece["id"]: _json(piece["prompt_metadata"]) or {}
+        piece["original_prompt_id"] or piece["id"]: parsed(piece["prompt_metadata"]) or {}
         for piece in pieces
         if piece["role"] == "assistant"
     }
