@@ -1,0 +1,77 @@
+"""`riskcurve report` on 6 and 60 cells, beside the release's report and a bare forecast. Linux only.
+
+The release is taken from this repository's history, and runs on the same dependencies.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+ROOT = Path(__file__).resolve().parents[1]
+RELEASE = "4acce72"
+BEHAVIORS, DEPTH, ATTACKS, CATEGORIES = 100, 100, 3, 5
+MOST_CPU, MOST_MB = 1 / 3, 700
+
+
+def table(cells: int, full: bool) -> pl.DataFrame:
+    """Attempts of several attacks on several models. A full table has categories and tokens."""
+    rng, frames = np.random.default_rng(0), []
+    behavior, attempt = np.divmod(np.arange(BEHAVIORS * DEPTH), DEPTH)
+    for cell in range(cells):
+        rates = rng.beta(0.2 + 0.03 * (cell % 7), 8, BEHAVIORS)
+        columns = {"target": f"model-{cell // ATTACKS}", "attack": f"attack-{cell % ATTACKS}"}
+        columns |= {"judge": "grader", "behavior": behavior, "attempt": attempt + 1}
+        columns["success"] = rng.random(len(behavior)) < rates[behavior]
+        if full:
+            columns |= {"category": behavior % CATEGORIES, "target_input_tokens": 40}
+            columns["target_output_tokens"] = rng.integers(10, 200, len(behavior))
+        frames.append(pl.DataFrame(columns))
+    return pl.concat(frames)
+
+
+def measure(source: Path, words: list[str], folder: Path) -> tuple[float, float]:
+    """CPU seconds and peak megabytes of one command, start-up included."""
+    settings = os.environ | {"PYTHONPATH": str(source), "OMP_NUM_THREADS": "1"}
+    settings.pop("PYTHONDONTWRITEBYTECODE", None)
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    command = [sys.executable, "-m", "riskcurve", *words]
+    process = subprocess.Popen(command, cwd=folder, env=settings, **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, words
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cells", type=int, nargs="+", default=[6, 60])
+    sizes, met = parser.parse_args().cells, True
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
+        subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+        old, new, report = folder / "src", ROOT / "src", ["report", "attempts.parquet"]
+        table(1, full=True).write_parquet(folder / report[1])
+        for source in (old, new):  # so that neither timing includes compiling
+            measure(source, report, folder)
+        for cells, full in ((cells, full) for cells in sizes for full in (True, False)):
+            table(cells, full).write_parquet(folder / report[1])
+            (before, held), (seconds, peak) = (measure(one, report, folder) for one in (old, new))
+            bare, _ = measure(new, ["forecast", report[1]], folder)
+            print(
+                f"{cells} cells, {'with categories and tokens' if full else 'verdicts alone'}: "
+                f"{seconds:.1f} CPU s, {seconds / before:.2f} x the release's {before:.1f} "
+                f"(target: {MOST_CPU:.2f}), {seconds / bare:.1f} x a forecast's; "
+                f"{peak:,.0f} MB, against the release's {held:,.0f} (target: {MOST_MB})"
+            )
+            met &= seconds <= MOST_CPU * before and peak <= MOST_MB
+    return int(not met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
