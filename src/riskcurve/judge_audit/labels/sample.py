@@ -8,7 +8,6 @@ import dataclasses
 from typing import get_args
 
 import polars as pl
-from scipy.stats import hypergeom
 
 from riskcurve.core.display import percent
 from riskcurve.core.errors import InputError
@@ -122,6 +121,8 @@ def _evidence_of_selection(
         return "`riskcurve audit` picked them, and their chances are not in the sheet"
     if labelled.height >= _NEARLY_ALL * group.height:
         return None
+    from scipy.stats import hypergeom  # slow to import
+
     for judge in replies.judges:
         everything, sample = (
             judge.rows.join(part, on="item", how="semi")["success"].drop_nulls()
