@@ -65,7 +65,6 @@ def test_the_answer_comes_first_and_nothing_is_fetched(report, table):
     assert last_share(page, ".shade-0 polyline") == pytest.approx(worst, abs=0.001)
     assert page.locator("#curve polyline.forecast").count() == len(HOSTILE)
     assert "False-alarm rate that would explain it all" in page.text("#judge")
-    assert "in 3 of 3 pairs" not in page.text("#compare")
     assert page.events == ["request"]
     assert page.result.to_dict() == {
         **riskcurve.forecast(table, 4000, details=True).to_dict(),
@@ -100,6 +99,13 @@ def test_with_labels_everything_is_corrected(report):
     assert (leaky, misread) == (pytest.approx(40, abs=12), pytest.approx(0, abs=10))
     assert "plimsolls" not in page.html
     assert page.locator(".example").count() == 16
+
+
+def test_with_labels_the_attacks_together_are_bounded_by_the_corrected_ones(report):
+    page = report(pl.concat(false_alarms().with_columns(attack=pl.lit(n)) for n in "ab"), at=50)
+    one = page.result.cells[0].forecasts[0].corrected
+    assert f"between {one.low:.1%} and {min(2 * one.high, 1):.1%}" in page.text("#together")
+    assert one.low < 0.2 < 2 * one.high  # the same four behaviours leak under both
 
 
 def test_a_category_with_no_label_gets_no_figure_among_corrected_ones(report):

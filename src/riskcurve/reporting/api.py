@@ -143,7 +143,7 @@ def report(
         *risk_sections.fit_check(result),
         risk_sections.method(result, data.sources),
     ]
-    plots, command = top_plots(found), _command(data, stated | reading) if rule else None
+    plots, command = top_plots(found), _command(source, stated | reading) if rule else None
     write_whole(output, page(found, plots, sections, runs, command, examples).encode())
     if figures is not None:
         _export(found, [*plots.values(), *_plots_in(sections)], Path(figures), figure_format)
@@ -169,11 +169,11 @@ def _with_baseline_read(rule: Mapping[str, Any], reading: Mapping[str, Any]) -> 
     return {**rule, "baseline": read(baseline, **{**reading, "labels": ()})}
 
 
-def _command(data: Data, options: Mapping[str, Any]) -> str | None:
+def _command(source: Source, options: Mapping[str, Any]) -> str | None:
     """None if something was given that a command line cannot name, such as a frame."""
-    sources = (options[name] for name in ("baseline", "labels", "prices") if name in options)
-    if data.paths and all(paths_in(one) for one in sources):
-        return gate_command(data.paths, options)
+    inputs = (source, *map(options.get, ("baseline", "labels", "prices")))
+    if all(one is None or paths_in(one) for one in inputs):
+        return gate_command(paths_in(source), options)
     return None
 
 

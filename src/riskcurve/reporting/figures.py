@@ -21,6 +21,7 @@ from riskcurve.stats.forecast.goodness import Goodness
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8a6d3b")
 _GREY, _RED = "#777777", "#b3261e"
 _LONGEST_LABEL = 60
+_MOST_ROWS = 80
 _NO_DATES: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
@@ -127,15 +128,18 @@ def _draw_line(axes: Axes, line: Line) -> None:
 
 
 def _ranges(plot: Ranges) -> Figure:
-    figure, axes = new_axes(0.9 + 0.42 * len(plot.rows))
-    for y, row in enumerate(plot.rows):
+    rows = plot.rows[:_MOST_ROWS]
+    figure, axes = new_axes(0.9 + 0.42 * len(rows))
+    if len(rows) < len(plot.rows):
+        axes.set_title(f"The first {len(rows)} of {len(plot.rows):,}")
+    for y, row in enumerate(rows):
         value, low, high = row.estimate.value, row.estimate.low, row.estimate.high
         if low is not None:
             end = high if high is not None else 2 * (value or low)
             axes.plot([low, end], [y, y], "->"[: 1 + (high is None)], markevery=[1], color=color(0))
         if value is not None:
             axes.plot(value, y, "o", color=color(0))
-    names = [f"{label(row.label)}\n{label(row.note)}".strip("\n") for row in plot.rows]
+    names = [f"{label(row.label)}\n{label(row.note)}".strip("\n") for row in rows]
     axes.set_yticks(range(len(names)), names, fontsize=8)
     axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=plot.title)
     if plot.limit is not None:

@@ -7,6 +7,7 @@ from riskcurve.analysis.release.result import Check
 from riskcurve.analysis.release.risk_check import shown
 from riskcurve.analysis.risk.figures import CellForecast, SampledCurve
 from riskcurve.core.display import count
+from riskcurve.core.values import Estimate
 from riskcurve.reporting.findings import Findings, Tested
 from riskcurve.reporting.plots import SHADES, Curves, Line, Range, Ranges
 
@@ -78,10 +79,12 @@ def together_plot(found: Findings) -> Ranges:
         caption += " The rule does not check this."
     if any(part.modelled for group in found.together for part in group.parts):
         caption += (
-            " Here a label corrects only its own attempt, so the judge's other false alarms still "
-            "count, and the figure may be far too high."
+            " Labels correct each attack alone, so the range runs from the worst attack's lower "
+            "bound to the sum of their upper bounds."
         )
-    return Ranges("together", [_range(one, n) for one in found.together], within(n), caption)
+    return Ranges(
+        "together", [_together_range(one, n) for one in found.together], within(n), caption
+    )
 
 
 def within(n: int) -> str:
@@ -98,7 +101,7 @@ def _captions(lead: Tested, unnamed: int) -> Iterator[str]:
     if check and check.basis != "forecast" and lead.point and lead.point.kind == "forecast":
         yield "The curve is a best guess. The verdict uses only the bar, which needs no forecast."
     if unnamed > 0:
-        yield f"The thin lines are {count(unnamed, 'more test')}."
+        yield f"In thin grey: {count(unnamed, 'more test')}."
 
 
 def _label(one: Tested, found: Findings, whole: Tested | None = None) -> str:
@@ -121,7 +124,7 @@ def _sampled(curve: SampledCurve, name: str, measured_to: int, shade: int | None
 def _range(test: Tested, n: int) -> Range:
     check, point, notes = test.risk_check, test.point, []
     if test.cells[1:]:
-        notes.append(f"{len(test.cells):,} attacks together")
+        notes.append(count(len(test.cells), "attack"))
     if point:
         basis = _KINDS[check.basis if check else point.kind]
         notes.append("corrected by labels" if test.modelled else basis)
@@ -130,6 +133,21 @@ def _range(test: Tested, n: int) -> Range:
     text = shown(test.figure) if test.total("attempts") else "no attempt has a verdict"
     verdict = test.verdict.verdict if test.verdict else ""
     return Range(test.name, test.figure, text, ", ".join(notes), verdict)
+
+
+def _together_range(group: Tested, n: int) -> Range:
+    """Its own figure counts every unlabelled flag, and would dwarf the corrected ones beside it."""
+    if not any(part.modelled for part in group.parts):
+        return _range(group, n)
+    lows, highs, behaviors = [], [], group.forecast._judged_behaviors
+    for part in group.parts:
+        weight = part.forecast._judged_behaviors / behaviors
+        reached = part.point is not None and part.point.n == n and part.figure.high is not None
+        lows.append(weight * (part.figure.low or 0))
+        highs.append(weight * (part.figure.high or 0) if reached else 1)
+    ends = Estimate(None, max(lows), min(sum(highs), 1))
+    note = f"{count(len(group.cells), 'attack')}, corrected by labels"
+    return Range(group.name, ends, shown(ends), note)
 
 
 def _n(found: Findings) -> int:
