@@ -1,6 +1,6 @@
-"""`riskcurve report` on 6 and 60 cells, beside the release's report and a bare forecast. Linux only.
+"""`riskcurve report` on 6 and 60 cells, beside the release's report and a bare forecast.
 
-The release is taken from this repository's history, and runs on the same dependencies.
+The release is taken from this repository's history, and runs on the same dependencies. Linux only.
 """
 
 import argparse
