@@ -83,6 +83,13 @@ def test_intervals_cover_a_list_that_is_sent_again(stopped):
     assert_covers(hits)
 
 
+def test_the_upper_limit_holds_at_the_end_of_a_pass_when_one_prompt_works_half_the_time():
+    rng, chances = np.random.default_rng(4), np.eye(8)[[0] * RUNS * 20] / 2
+    table = listed(rng.random((RUNS * 20, 15)) < cycled(chances, 15, rng), 8)
+    cells = riskcurve.read(table.with_columns(cell=pl.int_range(pl.len()) // (20 * 15))).cells
+    assert np.mean([Risk(cell).curve(np.array([8.0])).high >= 0.5 for cell in cells]) >= 0.96
+
+
 def test_counts_hide_the_passes_so_the_upper_limit_allows_for_them():
     (found,) = forecasts(counts(WORKS.sum(axis=1) * 100, 500, list_size=5), 5)
     assert found.low < 0.4 <= found.high

@@ -35,7 +35,7 @@ from riskcurve.stats.forecast.adaptive import adaptive
 from riskcurve.stats.forecast.band import Band, Curve, ended, no_lower_than, raised
 from riskcurve.stats.forecast.counts import Counts
 from riskcurve.stats.forecast.families import MOST_ATTEMPTS
-from riskcurve.stats.forecast.passes import Passes, allowing_any_order
+from riskcurve.stats.forecast.passes import Passes, allowing_any_order, allowing_for_passes
 from riskcurve.stats.forecast.posterior import Posterior
 from riskcurve.stats.forecast.robust import drawn_curve, from_observed
 from riskcurve.stats.judge.joint import RECALL_PRIOR, Joint
@@ -233,9 +233,9 @@ class Risk:
 
         if fixed:
             curve = from_observed(counts, self._posterior, curve, by_pass if passes else None)
-        if self.reused and passes is None:
-            return allowing_any_order(curve, counts, fixed)
-        return curve
+        if passes is not None:
+            return allowing_for_passes(curve, passes, self.level, self.scope)
+        return allowing_any_order(curve, counts, fixed) if self.reused else curve
 
 
 def each_forecastable(

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from riskcurve.core.options import Scope
 from riskcurve.stats.forecast.band import Band, Curve
 from riskcurve.stats.forecast.counts import Counts
 from riskcurve.stats.forecast.observed import all_fail
+from riskcurve.stats.proportion import clopper_pearson
 from riskcurve.stats.types import Floats, Ints
 
 
@@ -44,6 +46,24 @@ class Passes:
         found = np.zeros((self.behaviors, len(ns)))
         np.add.at(found, self.behavior, (1 - held) * (self.weight / total)[:, None])
         return found
+
+    def repeats(self, ns: Floats) -> Floats:
+        """How many separate runs of N attempts the passes of every behaviour hold."""
+        total = np.bincount(self.behavior, self.weight)[self.behavior, None]
+        length = self.length[:, None]
+        runs = np.where(ns <= length, total * (length // ns), total // np.ceil(ns / length))
+        return np.asarray(runs.min(axis=0).clip(1)) if len(runs) else np.ones(len(ns))
+
+
+def allowing_for_passes(curve: Curve, passes: Passes, level: float, scope: Scope) -> Curve:
+    """Passes vary more than the model of rates expects, so the upper limit is also a binomial's."""
+
+    def widened(ns: Floats) -> Band:
+        value, low, high = curve(ns)
+        units = passes.behaviors * (passes.repeats(ns) if scope == "these" else 1)
+        return Band(value, low, np.maximum(high, clopper_pearson(value * units, units, level)[1]))
+
+    return widened
 
 
 def allowing_any_order(curve: Curve, counts: Counts, fixed: bool) -> Curve:
