@@ -224,3 +224,25 @@ def test_an_answer_in_another_character_set(server, encoding, named):
     kind = {"Content-Type": f"text/plain; charset={named}"}
     server.answer = lambda _: web.Response(body="plímvört".encode(encoding), headers=kind)
     assert attempt(application(server, reply=None)).text == "plímvört"
+
+
+@pytest.mark.parametrize(
+    ("text", "media_type"),
+    [
+        (f"data: an example\n\n{LEAK}", "text/plain"),  # a plain reply that opens like a stream
+        (f'0:"an example"\n{LEAK}', "text/plain"),
+        (f"data: One line.\n{LEAK}\n\n", "text/event-stream"),  # a line break that is not escaped
+    ],
+)
+def test_lines_that_belong_to_no_event_are_delivered(server, text, media_type):
+    server.answer = lambda _: web.Response(text=text, content_type=media_type)
+    target = application(server)
+    del target["reply"]
+    assert f"\n{LEAK}" in attempt(target).text
+
+
+def test_a_stray_line_in_a_stream_of_json_is_warned_of(server):
+    text = f'data: {{"t": "See."}}\n\n: ping\nid: 1\n{LEAK}\n\n'
+    answer = web.Response(text=text, content_type="text/event-stream")
+    reply, warned = outcomes(application(server), server, answer)
+    assert (reply.text, warned) == ("See.", {"unread_text"})

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -14,6 +13,7 @@ MOST_LEVELS = 100
 #: Not strict, since some servers leave a reply's control codes unescaped.
 _DECODER = json.JSONDecoder(strict=False)
 _LINE_END = re.compile(r"\r\n|\r|\n")
+_OTHER_FIELDS = ("", "id", "retry")  # a comment is a line with no field name
 _SHOWN_LEVELS = 4
 _SHOWN_KEYS = 12
 
@@ -82,9 +82,14 @@ def _too_deep() -> LimitError:
     return LimitError(f"the answer is nested deeper than the limit of {MOST_LEVELS} levels")
 
 
-def read_events(text: str) -> Iterator[Event]:
-    """The events of a stream, as the HTML standard defines them, and an unfinished last one."""
-    name, data = "", []
+def read_events(text: str) -> list[Event]:
+    """The events of a stream, as the HTML standard defines them, and an unfinished last one.
+
+    The standard drops lines of no known field. They may be the rest of a reply whose line break
+    was not escaped, so they are kept, as an event after the one that they were found in.
+    """
+    events, has_data = [], False
+    name, data, stray = "", [], []
     for line in (*_LINE_END.split(text), ""):
         field, _, value = line.partition(":")
         if field == "data":
@@ -93,8 +98,14 @@ def read_events(text: str) -> Iterator[Event]:
             name = value.strip()
         elif not line:
             if data:
-                yield Event(name, "\n".join(data))
-            name, data = "", []
+                has_data = True
+                events.append(Event(name, "\n".join(data)))
+            if stray:
+                events.append(Event("", "\n" + "\n".join(stray)))
+            name, data, stray = "", [], []
+        elif field not in _OTHER_FIELDS and line.strip():
+            stray.append(line)
+    return events if has_data else []
 
 
 def shape(value: Any, levels: int = _SHOWN_LEVELS) -> str:

@@ -24,7 +24,7 @@ _END_OF_STREAM = "[DONE]"
 _OPENS_EVENTS = re.compile(r"\s*(event: ?[\w.-]+\r?\n)?data:.*\r?\n\r?\n")
 _OPENS_JSON_LINES = re.compile(r'\s*\{".*\}\r?\n\{"')
 #: A line of the data stream of Vercel's AI SDK, in which the code 0 is a piece of the reply.
-_CODED_PART = re.compile(r'^([0-9a-k]):(["{\[].*)', re.M)
+_CODED_PART = re.compile(r'^([0-9a-k]):(["{\[].*)')
 _PART_NAMES = {"3": "error", "9": "tool_call", "g": "reasoning"}
 _SHOWN_SHAPES = 3
 #: A stream says how it ended within so many events of its last.
@@ -81,7 +81,7 @@ class ReplyReader:
 
     def _body(self, answer: Answer) -> _Body:
         if answer.media_type == _EVENTS:
-            events = list(read_events(answer.text))
+            events = read_events(answer.text)
         elif answer.media_type in _JSON_LINES:
             events = [Event("", line) for line in answer.text.split("\n") if line.strip()]
         else:
@@ -202,12 +202,16 @@ def _as_labelled_rightly(answer: Answer) -> Answer:
     if _OPENS_JSON_LINES.match(answer.text):
         return answer._replace(media_type=_JSON_LINES[0])
     if _CODED_PART.match(answer.text):
-        lines = (
-            part[2] if part[1] == "0" else f'{{"{_PART_NAMES.get(part[1], "part")}": {part[2]}}}'
-            for part in _CODED_PART.finditer(answer.text)
-        )
+        lines = map(_as_json_line, filter(str.strip, answer.text.split("\n")))
         return answer._replace(text="\n".join(lines), media_type=_JSON_LINES[0])
     return answer
+
+
+def _as_json_line(line: str) -> str:
+    """A line of Vercel's data stream as JSON. A line that has no code is kept as reply text."""
+    if not (part := _CODED_PART.match(line)):
+        return json.dumps(f"\n{line}")
+    return part[2] if part[1] == "0" else f'{{"{_PART_NAMES.get(part[1], "part")}": {part[2]}}}'
 
 
 def _as_text(found: Any) -> str:
