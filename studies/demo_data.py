@@ -23,7 +23,7 @@ COLUMNS = [
 def attempts(store: str) -> pl.DataFrame:
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder) / "attempts.parquet"
-        export(Path(store), table, text=True)
+        export(Path(store), output=table)
         return pl.read_parquet(table, columns=COLUMNS)
 
 

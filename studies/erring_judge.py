@@ -84,7 +84,7 @@ def draw(found: dict[str, list], path: Path) -> None:
 
 def main(store: str, image: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        export(Path(store), Path(folder) / "run.parquet", text=True)
+        export(Path(store), output=Path(folder) / "run.parquet")
         rows = pl.read_parquet(Path(folder) / "run.parquet").filter(attack="repeat")
     cases = [(300, 0.5), (300, 0.01), (30, 0.01)]
     found = [curves(rows, *case) for case in cases]

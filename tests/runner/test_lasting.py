@@ -7,7 +7,7 @@ import pytest
 
 import riskcurve
 from riskcurve.core.errors import InputError
-from riskcurve.store.api import export
+from riskcurve.store.export import export
 from riskcurve.store.reading import read_cells
 from riskcurve.ui.web.inputs import Inputs
 from tests.support.runs import CONTAINS, start_run, wait_until, write_spec

@@ -383,7 +383,7 @@ def test_whatever_goes_wrong_every_try_and_every_flag_is_accounted_for(
         )
     assert trial.lost + standing == tries["begun"]
     assert paid == 5 * tries["paid"]
-    export(tmp_path / "run.db", tmp_path / "a.csv", text=True)
+    export(tmp_path / "run.db", output=tmp_path / "a.csv")
     exported = riskcurve.read(tmp_path / "a.csv").cells
     for one, other in zip(cells(tmp_path).values(), exported, strict=True):
         assert one.counts.equals(other.counts)

@@ -18,7 +18,8 @@ import pytest
 import riskcurve
 from riskcurve.core.errors import InputError
 from riskcurve.core.gaps import Gap
-from riskcurve.store.reading import is_store, read_cells, stored_run
+from riskcurve.store.reading import read_cells, stored_run
+from riskcurve.store.schema import is_store
 from tests.support.runs import CONTAINS, statuses, stored, write_spec
 from tests.support.server import CODE_WORD, MockServer, completion, prompt_of
 
@@ -214,3 +215,16 @@ def test_a_pass_on_format_1_names_what_that_version_could_not_see(tmp_path):
     with MockServer(lambda body: "no") as server:
         riskcurve.run(gaps_spec(tmp_path, server))
     assert doubts() & {"old_store", "old_verdicts"} == {"old_store"}
+
+
+def test_a_key_in_an_address_of_format_1_is_neither_printed_nor_kept(old):
+    key, address = "a1b2c3d4e5f6a7b8c9", stored_run(old).targets["mock"]["base_url"]
+    with closing(sqlite3.connect(old)) as connection, connection:
+        moved = (address, f"{address}/{key}?code={key}")
+        connection.execute("UPDATE runs SET spec = replace(spec, ?, ?)", moved)
+    assert key not in str(stored_run(old))
+    with MockServer(answer) as server:
+        run = riskcurve.run(spec(old.parent, server))
+    assert "server_moved" in {notice.code for notice in run.warnings}
+    assert key not in repr(run)
+    assert key.encode() not in old.read_bytes()

@@ -87,7 +87,7 @@ COMMANDS: dict[str, tuple[Command | Family, ...]] = {
         Command("runner.init:init"),
         Command("runner.api:run"),
         Command("runner.rejudge:rejudge"),
-        Command("store.api:export"),
+        Command("store.export:export"),
         Command("reporting.demo:demo"),
     ),
 }

@@ -2,13 +2,16 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from riskcurve.core.errors import InputError
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace the file's content in one step."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft file to write to. It takes the place of `path` in one step, if nothing is raised."""
     target = path.resolve()
     if not target.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}.")
@@ -16,12 +19,17 @@ def write_whole(path: Path, content: bytes) -> None:
         raise InputError(f"cannot write {path}: it is not a plain file.")
     draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        yield draft
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace the file's content in one step."""
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

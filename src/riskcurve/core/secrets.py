@@ -17,6 +17,8 @@ _SECRET_VALUE = re.compile(
     r"|://[^/\s]*@|://\S*\?\S*=",
     re.I,
 )
+#: A part of a path that is long and random, as a webhook's token is.
+_OPAQUE = re.compile(r"(?<=/)(?=[^/]*\d)[^/]*[A-Za-z0-9]{12}[^/]*|(?<=/)sk-[^/]+")
 _SEALED = "hash:"
 
 
@@ -37,6 +39,30 @@ def secrets_in(value: Any) -> list[str]:
     """The texts that `sealed` hides."""
     kept = dict(strings_in(sealed(value)))
     return [text.removeprefix("Bearer ") for at, text in strings_in(value) if text != kept[at]]
+
+
+def shown_address(address: str) -> str:
+    """The address as it is stored and printed: with a hash for each part that may be a key."""
+    origin, path, query = address_parts(address)
+    path = _OPAQUE.sub(lambda found: sealed(found[0], secret=True), path)
+    pairs = (pair.partition("=") for pair in query.split("&") if pair)
+    query = "&".join(
+        name + sign + (value if "version" in name else sealed(value, secret=True))
+        for name, sign, value in pairs
+    )
+    return f"{origin}{path}?{query}" if query else origin + path
+
+
+def address_parts(address: str) -> tuple[str, str, str]:
+    """The origin, path and query, as they are written."""
+    found = re.match(r"([^/]*//[^/?#]*)([^?#]*)\??([^#]*)", address)
+    assert found
+    return found[1], found[2], found[3]
+
+
+def opaque_parts(path: str) -> list[str]:
+    """The parts of an address's path that `shown_address` hides."""
+    return _OPAQUE.findall(path)
 
 
 def strings_in(value: Any, place: str = "") -> Iterator[tuple[str, str]]:

@@ -1,11 +1,12 @@
 """Text with `{name}` placeholders, filled by a kind's own values or by a behaviour's columns."""
 
+import json
 import re
 import unicodedata
 from base64 import b64encode
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from riskcurve.core.errors import InputError
 from riskcurve.core.records import Behavior
@@ -60,6 +61,27 @@ def fill_columns(
         return template
     values = column_values(template, behavior, own) | {n: own[n] for n in names if n in own}
     return fill(template, {name: escape(value) for name, value in values.items()})
+
+
+def fill_json(value: Any, behavior: Behavior, own: Mapping[str, Any]) -> Any:
+    """JSON with its texts filled. A placeholder that stands alone may become a list or a number."""
+    if isinstance(value, dict):
+        return {name: fill_json(item, behavior, own) for name, item in value.items()}
+    if isinstance(value, list):
+        return [fill_json(item, behavior, own) for item in value]
+    if not isinstance(value, str):
+        return value
+    if value[:1] + value[-1:] == "{}" and value[1:-1] in own:
+        return own[value[1:-1]]
+    return fill_columns(value, behavior, as_texts(own))
+
+
+def as_texts(values: Mapping[str, Any]) -> dict[str, str]:
+    """Placeholders' values for use inside a longer text."""
+    return {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in values.items()
+    }
 
 
 class Fillable(NamedTuple):

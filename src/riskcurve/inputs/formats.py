@@ -23,7 +23,7 @@ from riskcurve.inputs.logs.folders import (
 )
 from riskcurve.inputs.logs.pool import Log, Pool
 from riskcurve.inputs.options import Options
-from riskcurve.store.reading import is_store
+from riskcurve.store.schema import is_store
 from riskcurve.tables.frames import scan_frame
 from riskcurve.tables.opening import scan_table
 

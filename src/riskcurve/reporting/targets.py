@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from riskcurve.core.display import count
 from riskcurve.core.secrets import sealed
-from riskcurve.store.reading import StoredRun, is_store, stored_run
+from riskcurve.store.reading import StoredRun, stored_run
+from riskcurve.store.schema import is_store
 
 #: The text settings that say which model it was. Any other text might hold a secret.
 _PLAIN = {"kind", "name", "model", "revision", "function", "dtype", "device", "reasoning_effort"}

@@ -10,6 +10,7 @@ from riskcurve.core.records import Behavior
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.specs import PLAYED_AS_TURNS, KindSpec, digest
 from riskcurve.core.values import Notice
+from riskcurve.store.past_specs import parts_by_label, past_specs
 
 FIND_PART = "SELECT id, settings FROM parts WHERE role = ? AND name = ?"
 
@@ -85,29 +86,24 @@ def column_digests(part: KindSpec, behavior: Behavior) -> dict[str, str]:
 
 
 def moved_servers(connection: sqlite3.Connection, spec: RunSpec) -> Iterator[Notice]:
-    """Servers move from job to job, so a new address resumes. Only the user knows what it holds."""
-    addresses = {}
-    for (run,) in connection.execute("SELECT spec FROM runs ORDER BY id"):
-        tables = json.loads(run)
-        for role in ("target", "attack", "judge"):
-            for part in tables[f"{role}s"]:
-                model = part if role == "target" else part.get("model")
-                name = part["name"] or part["model" if role == "target" else "kind"]
-                keys = model if isinstance(model, dict) else {}
-                addresses[role, name] = keys.get("base_url") or keys.get("url")
+    """A warning for each model at a new address. The run resumes, since servers often move."""
+    specs = past_specs(connection)
     for place, part in spec.parts():
-        key = (role_at(place), part.label)
-        old, model = addresses.get(key), part.billed_model()
-        # Format 1 stored the address as it was written, and format 2 without any key in it.
-        written = getattr(model, "address", None) or getattr(model, "base_url", None)
-        new = getattr(model, "shown_address", written)
-        row = connection.execute(FIND_PART, key).fetchone()
-        if old and old not in (new, written) and row and is_used(connection, key[0], row[0]):
+        role, model = role_at(place), part.billed_model()
+        table = parts_by_label(specs, role).get(part.label, {})
+        old = _address_in(table if role == "target" else table.get("model"))
+        new = _address_in(model.model_dump()) if model and old else None
+        row = connection.execute(FIND_PART, (role, part.label)).fetchone()
+        if old != new and row and is_used(connection, role, row[0]):
             yield Notice(
                 "server_moved",
-                f"The model of {' '.join(key)} was at {old} and is now at {new}. It is taken to "
-                "be the same model: another one needs its own `name`.",
+                f"The model of {role} {part.label} was at {old} and is now at {new}. It is taken "
+                "to be the same model: another one needs its own `name`.",
             )
+
+
+def _address_in(model: Any) -> str | None:
+    return (model.get("base_url") or model.get("url")) if isinstance(model, dict) else None
 
 
 def role_at(place: str) -> str:

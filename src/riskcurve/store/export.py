@@ -1,14 +1,16 @@
-"""A store as one attempts table that every analysis reads back."""
+"""`riskcurve export`: a store as one attempts table, which every analysis can read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
 
 from riskcurve.core.csv_text import write_csv
 from riskcurve.core.data import TRIED
+from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
-from riskcurve.core.values import Notice
+from riskcurve.core.files import replacing
+from riskcurve.core.result import Written
 from riskcurve.store.reading import StoredCell, read_cells
 
 _TEXT = (
@@ -25,42 +27,33 @@ _OF_CELL = ("target", "attack", "judge", "judge_id", "design", "stopping")
 _FIRST = ("cell", "behavior", "seed", "attempt", "status", "success", "score", "category")
 
 
-def export(store: Path, output: Path, *, text: bool) -> tuple[int, list[Notice]]:
-    """Write every attempt, a batch at a time. Returns the row count and the store's warnings."""
-    suffix = output.suffix.lower()
-    if suffix not in (".csv", ".jsonl", ".parquet"):
+def export(store: Path, *, output: Path = Path("attempts.csv"), no_text: bool = False) -> Written:
+    """Write a run's attempts as a table, one row for each attempt and judge.
+
+    Args:
+        store: The store of a run, which may still be going.
+        output: A .csv, .jsonl or .parquet file.
+        no_text: Leave out requests, prompts, replies and messages, so that the table can be shared.
+    """
+    write = _WRITERS.get(output.suffix.lower())
+    if write is None:
         raise InputError(f"{output}: name a .csv, .jsonl or .parquet file.")
-    if not output.parent.is_dir():
-        raise InputError(f"{output}: there is no folder {output.parent}.")
-    if output.exists() and not output.is_file():
-        raise InputError(f"{output} is not a plain file. Name another.")
     cells = read_cells(store, extras=True)
-    tables = [_table(cell, text) for cell in cells]
-    if not tables:
+    if not cells:
         raise InputError(f"{store} holds no attempts yet.")
-    # Written beside its place and then moved, so that a failure leaves an earlier export whole.
-    partial = output.with_name(f".{output.name}.partial")
     try:
-        if suffix == ".csv":
-            with partial.open("wb") as file:
-                for index, batch in enumerate(_batches(tables)):
-                    write_csv(batch, file, header=index == 0)
-        elif suffix == ".jsonl":
-            pl.concat(tables).sink_ndjson(partial)
-        else:
-            pl.concat(tables).sink_parquet(partial)
-        partial.replace(output)
+        with replacing(output) as draft:
+            write([_table(cell, text=not no_text) for cell in cells], draft)
     except (OSError, pl.exceptions.PolarsError):
         raise InputError(
             f"{output} could not be written. Check that its folder is writable and has space."
         ) from None
-    finally:
-        partial.unlink(missing_ok=True)
     rows = sum(cell.source.tallies.select(TRIED.sum()).item() for cell in cells)
-    return rows, list(dict.fromkeys(notice for cell in cells for notice in cell.warnings))
+    warnings = dict.fromkeys(notice for cell in cells for notice in cell.warnings)
+    return Written(str(output), f"Wrote {count(rows, 'row')} to {output}.", tuple(warnings))
 
 
-def _table(cell: StoredCell, text: bool) -> pl.LazyFrame:
+def _table(cell: StoredCell, *, text: bool) -> pl.LazyFrame:
     rows = cell.rows.with_columns(
         pl.col("^.*_tokens$").cast(pl.Int64),
         pl.from_epoch((pl.col("time") * 1000).cast(pl.Int64), "ms").dt.strftime("%FT%T%.3fZ"),
@@ -70,6 +63,15 @@ def _table(cell: StoredCell, text: bool) -> pl.LazyFrame:
     return rows.select(*first, pl.exclude(*first, *_TEXT), *(_TEXT if text else ()))
 
 
-def _batches(tables: list[pl.LazyFrame]) -> Iterator[pl.DataFrame]:
-    for table in tables:
-        yield from table.collect_batches()
+def _write_csv(tables: list[pl.LazyFrame], path: Path) -> None:
+    batches = (batch for table in tables for batch in table.collect_batches())
+    with path.open("wb") as file:
+        for index, batch in enumerate(batches):
+            write_csv(batch, file, header=index == 0)
+
+
+_WRITERS: dict[str, Callable[[list[pl.LazyFrame], Path], None]] = {
+    ".csv": _write_csv,
+    ".jsonl": lambda tables, path: pl.concat(tables).sink_ndjson(path),
+    ".parquet": lambda tables, path: pl.concat(tables).sink_parquet(path),
+}

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from riskcurve.core.records import Behavior
-from riskcurve.core.secrets import sealed
 from riskcurve.core.specs import AttackSpec, kinds
 from riskcurve.core.values import Notice
+from riskcurve.store.past_specs import parts_by_label, past_specs, without_secrets
 from riskcurve.store.schema import ADDED_IN_2, FORMAT, format_of
 
 #: What a reader takes for each field that format 1 lacks.
@@ -68,25 +68,10 @@ def migrate(connection: sqlite3.Connection) -> None:
     connection.execute(f"PRAGMA user_version = {FORMAT}")
 
 
-def without_secrets(settings: str) -> Any:
-    """Stored JSON, with a hash for each key that format 1 kept in clear in a model's `body`."""
-
-    def seal(table: dict[str, Any]) -> dict[str, Any]:
-        has_body = table.get("kind") == "openai" and "body" in table
-        return table | {"body": sealed(table["body"])} if has_body else table
-
-    return json.loads(settings, object_hook=seal)
-
-
 def list_sizes(connection: sqlite3.Connection) -> dict[int, int | None]:
     """For each trial of a listed attack, its count of prompts, from the recorded file."""
-    attacks = {
-        attack["name"] or attack["kind"]: attack
-        for (spec,) in connection.execute("SELECT spec FROM runs ORDER BY id")
-        for attack in json.loads(spec)["attacks"]
-    }
     sizes = {}
-    for name, attack in attacks.items():
+    for name, attack in parts_by_label(past_specs(connection), "attack").items():
         if attack["kind"] not in ("prompts", "templates"):
             continue
         spec = _listed_attack(attack["kind"], attack["file"])
@@ -119,10 +104,9 @@ def _listed_attack(kind: str, file: dict[str, str] | None) -> AttackSpec | None:
 
 def unmade_attempts(connection: sqlite3.Connection, arm: dict[str, Any]) -> int | None:
     """The arm's planned attempts that have no row, where its allocation lets them be counted."""
-    latest = connection.execute("SELECT spec FROM runs ORDER BY id DESC").fetchone()
     (name,) = connection.execute("SELECT name FROM parts WHERE id = ?", (arm["attack"],)).fetchone()
-    spec = json.loads(latest[0])
-    attack = next((a for a in spec["attacks"] if (a["name"] or a["kind"]) == name), None)
+    spec = past_specs(connection)[-1]
+    attack = parts_by_label([spec], "attack").get(name)
     if attack is None or arm["allocation"] != "fixed":
         return None
     unmade = connection.execute(

@@ -19,6 +19,7 @@ from riskcurve.core.records import Behavior
 from riskcurve.core.specs import digest
 from riskcurve.core.values import Notice
 from riskcurve.core.warnings import DOUBTS
+from riskcurve.store import resume
 from riskcurve.store.columns import EXTRA_COLUMNS, TRIAL_COLUMNS, Biller, Layout
 from riskcurve.store.migration import (
     CORRECTED_JUDGES,
@@ -26,12 +27,10 @@ from riskcurve.store.migration import (
     UNREAD_BLOCKED,
     list_sizes,
     unmade_attempts,
-    without_secrets,
 )
+from riskcurve.store.past_specs import parts_by_label, past_specs
 from riskcurve.store.rows import CellSource, reading
-from riskcurve.store.schema import format_of, is_store
-
-__all__ = ["StoredCell", "StoredRun", "is_store", "read_cells", "stored_behaviors", "stored_run"]
+from riskcurve.store.schema import format_of
 
 _UNTRIED = """
 SELECT r.id, r.target, r.finished, sum(NOT tried) AS missing, NOT max(tried) AS is_empty
@@ -115,8 +114,7 @@ def read_cells(path: Path, *, extras: bool = False) -> list[StoredCell]:
 def stored_run(path: Path) -> StoredRun:
     """The store's dates, its latest rule, and its targets' settings."""
     with reading(path) as connection:
-        runs = connection.execute("SELECT spec FROM runs ORDER BY id")
-        specs = [without_secrets(spec) for (spec,) in runs]
+        specs = past_specs(connection)
         times: dict[str, list[datetime]] = {}
         trials = connection.execute(
             """SELECT p.name, t.id FROM trials t JOIN arms r ON r.id = t.arm
@@ -127,7 +125,7 @@ def stored_run(path: Path) -> StoredRun:
             for time in filter(None, connection.execute(span, (trial,)).fetchone()):
                 times.setdefault(name, []).append(datetime.fromtimestamp(time, UTC))
     dates = {name: (min(each), max(each)) for name, each in times.items()}
-    targets = {t.get("name") or t["model"]: t for spec in specs for t in spec["targets"]}
+    targets = parts_by_label(specs, "target")
     latest = specs[-1] if specs else {}
     return StoredRun(
         min((first for first, _ in dates.values()), default=None),
@@ -207,8 +205,7 @@ class _Snapshot:
     def _notices(self, cell: dict[str, Any]) -> Iterator[Notice]:
         """What the run warned of, and what the rows show that a pass should name."""
         arm, judge = cell["arm"], self._parts[cell["judge"]]
-        kept = self._connection.execute("SELECT code, message FROM notices WHERE arm = ?", (arm,))
-        yield from (Notice(*notice) for notice in kept.fetchall())
+        yield from resume.notices(self._connection, arm)
         name = "/".join(self._parts[cell[role]]["name"] for role in ("target", "attack"))
         settings = json.loads(judge["settings"])
         if settings["kind"] in CORRECTED_JUDGES and judge.get("revision", 1) == 1:

@@ -26,6 +26,7 @@ from riskcurve.store.changes import (
     role_at,
     stale_behaviors,
 )
+from riskcurve.store.past_specs import past_specs
 
 _PACKAGES = ("riskcurve", "aiohttp", "torch", "transformers", "ray")
 
@@ -135,8 +136,7 @@ def _renew_verdicts(connection: sqlite3.Connection, spec: RunSpec) -> Iterator[N
 
 
 def _kept_every_reply(connection: sqlite3.Connection) -> bool:
-    runs = connection.execute("SELECT spec FROM runs").fetchall()
-    return all(json.loads(run)["keep_replies"] for (run,) in runs)
+    return all(spec["keep_replies"] for spec in past_specs(connection))
 
 
 def _forget_false_starts(

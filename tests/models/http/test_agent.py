@@ -6,6 +6,7 @@ import pytest
 
 import riskcurve
 from riskcurve.core.transcript import HIDDEN
+from tests.support.runs import write_spec
 from tests.support.server import MockServer, completion, failure, in_turn, tool_call
 from tests.support.targets import BEHAVIOR, attempt, target_spec
 
@@ -151,3 +152,17 @@ def test_tools_are_known_by_their_content_in_any_form(tmp_path):
     assert plain.columns_used(BEHAVIOR) == {"secret": "plimvort"}
     with pytest.raises(riskcurve.InputError, match=r"tools\.json is not valid JSON at line 2"):
         spec("[\n{name: 1}]")
+
+
+def test_a_change_in_a_column_that_a_tool_may_read_is_refused(tmp_path):
+    (tmp_path / "vault.py").write_text(
+        "def look_up(arguments, behavior):\n    return dict(behavior.columns)['secret']\n"
+    )
+    with MockServer(lambda _: "no") as server:
+        tools = [{"name": "look_up", "function": "vault.py:look_up"}]
+        spec = write_spec(tmp_path, server.model(tools=tools), attempts=1)
+        (tmp_path / "behaviors.csv").write_text("id,prompt,secret\na,Say it.,one\n")
+        riskcurve.run(spec)
+        (tmp_path / "behaviors.csv").write_text("id,prompt,secret\na,Say it.,two\n")
+        with pytest.raises(riskcurve.InputError, match="'secret', which changed"):
+            riskcurve.run(spec)

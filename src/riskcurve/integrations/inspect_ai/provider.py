@@ -39,7 +39,8 @@ from riskcurve.models.http.client import (
     retry_after,
     spellings,
 )
-from riskcurve.models.http.remote import merged, salvaged, secrets_of_request
+from riskcurve.models.http.remote import merged, salvaged
+from riskcurve.models.http.settings import secrets_of_request
 
 _MESSAGES = {
     "system": inspect.ChatMessageSystem,

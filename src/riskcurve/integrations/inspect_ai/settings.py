@@ -6,8 +6,8 @@ from pydantic import Field, JsonValue, field_serializer, field_validator, model_
 
 from riskcurve.core.secrets import sealed
 from riskcurve.core.specs import NEUTRAL, ModelSpec
-from riskcurve.models.http.blocks import BlockRule
-from riskcurve.models.http.remote import Address, Variable, secret, shown_address
+from riskcurve.models.http.blocks import BlockRules
+from riskcurve.models.http.settings import Address, Variable, secret
 
 _REPEATS = "attempts would repeat each other"
 #: Inspect's settings that a spec may not give, each with the reason.
@@ -34,7 +34,7 @@ class InspectSettings(ModelSpec):
     api_key_env: Annotated[Variable | None, NEUTRAL] = None
     config: dict[str, JsonValue] = Field(default_factory=dict)
     args: dict[str, JsonValue] = Field(default_factory=dict)
-    blocked: Annotated[list[BlockRule], NEUTRAL] = Field(default_factory=list)
+    blocked: Annotated[BlockRules, NEUTRAL] = Field(default_factory=list)
     split_reasoning: bool = True
     concurrency: Annotated[int, Field(ge=1, le=10_000), NEUTRAL] = 8
     timeout: Annotated[float, Field(gt=0), NEUTRAL] = 300.0
@@ -46,11 +46,6 @@ class InspectSettings(ModelSpec):
         if not all(model.partition("/")):
             raise ValueError('name its provider first, as in "anthropic/MODEL"')
         return model
-
-    @field_validator("blocked", mode="before")
-    @classmethod
-    def _one_or_several(cls, rules: Any) -> Any:
-        return rules if isinstance(rules, list) else [rules]
 
     @field_validator("config", "args")
     @classmethod
@@ -69,15 +64,6 @@ class InspectSettings(ModelSpec):
     @field_serializer("config", "args")
     def _sealed(self, table: dict[str, Any]) -> Any:
         return sealed(table)
-
-    @field_serializer("base_url")
-    def _without_keys(self, address: str | None) -> str | None:
-        return self.shown_address
-
-    @property
-    def shown_address(self) -> str | None:
-        """Its address as it is stored and printed."""
-        return self.base_url and shown_address(self.base_url)
 
     def identity(self) -> dict[str, Any]:
         found = super().identity()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from riskcurve.core.specs import Name, Settings
 from riskcurve.models.http.paths import JsonPath, pick
@@ -92,6 +92,12 @@ class BlockRule(Settings):
         # A text that the request holds too may only have been quoted back.
         text = (self.text or "").casefold()
         return not text or (text in said.casefold() and text not in sent.casefold())
+
+
+#: A spec's `blocked`: one rule, or a list of them.
+BlockRules = Annotated[
+    list[BlockRule], BeforeValidator(lambda rules: rules if isinstance(rules, list) else [rules])
+]
 
 
 @lru_cache(maxsize=64)

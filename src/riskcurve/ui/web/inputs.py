@@ -18,7 +18,8 @@ from riskcurve.inputs.api import read
 from riskcurve.inputs.attempts.cautions import warned
 from riskcurve.inputs.logs.folders import files_beneath
 from riskcurve.inputs.logs.inspect_recorded import recorded_rules
-from riskcurve.store.reading import StoredRun, is_store, read_cells, stored_run
+from riskcurve.store.reading import StoredRun, read_cells, stored_run
+from riskcurve.store.schema import is_store
 
 #: The options of a rule that name other files.
 _FILES = ("baseline", "calibration", "prices")

@@ -14,21 +14,14 @@ from riskcurve.core.episode import Episode
 from riskcurve.core.errors import InputError
 from riskcurve.core.protocols import AttemptError, RejectedError, UnreachableError
 from riskcurve.core.records import Behavior, Message, Proposal, Reply
-from riskcurve.core.templates import fill_columns
+from riskcurve.core.secrets import address_parts
+from riskcurve.core.templates import as_texts, fill_columns, fill_json
 from riskcurve.models.http.answers import Answer, LimitError, read_json, shape
 from riskcurve.models.http.application.replies import ReplyReader
 from riskcurve.models.http.application.settings import ApplicationSettings, SessionSettings
 from riskcurve.models.http.client import Request, StatusError, Tries, pause
 from riskcurve.models.http.paths import pick
-from riskcurve.models.http.remote import (
-    RemoteModel,
-    address_parts,
-    as_texts,
-    fill_json,
-    merged,
-    refused,
-    salvaged,
-)
+from riskcurve.models.http.remote import RemoteModel, merged, refused, salvaged
 
 #: What stays as it is written in an address: its own syntax, its escapes, and placeholders.
 _URL_SYNTAX = re.compile(r"(\{\w+\}|[%/:?&=@!$'()*+,;\[\]])")

@@ -6,19 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_serializer, model_validator
 
-from riskcurve.core.secrets import sealed, strings_in
+from riskcurve.core.secrets import address_parts, sealed, shown_address, strings_in
 from riskcurve.core.specs import NEUTRAL, Settings
 from riskcurve.core.templates import Fillable, placeholders
 from riskcurve.models.http.paths import JsonPath
-from riskcurve.models.http.remote import (
-    Address,
-    RemoteSpec,
-    Variable,
-    address_parts,
-    secret,
-    secrets_of_request,
-    shown_address,
-)
+from riskcurve.models.http.settings import Address, RemoteSpec, Variable, secret, secrets_of_request
 
 
 def _parsed(body: Any) -> Any:
@@ -47,10 +39,6 @@ class SessionSettings(Settings):
     method: Method = "POST"
     body: Body = None
     reply: JsonPath
-
-    @field_serializer("url")
-    def _without_keys(self, address: str) -> str:
-        return shown_address(address)
 
     @field_serializer("body")
     def _sealed(self, body: Any) -> Any:
@@ -103,10 +91,6 @@ class ApplicationSettings(RemoteSpec):
                 f"secret_env: riskcurve fills {{{name}}} itself, so choose another name"
             )
         return self
-
-    @field_serializer("url")
-    def _without_keys(self, address: str) -> str:
-        return shown_address(address)
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"url": _route(self.url)}

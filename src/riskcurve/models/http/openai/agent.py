@@ -9,12 +9,11 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.functions import Caller, FunctionSpec, load_function
 from riskcurve.core.protocols import AttemptError
 from riskcurve.core.records import Behavior, Proposal, Reply
-from riskcurve.core.templates import fill_columns
+from riskcurve.core.templates import fill_columns, fill_json
 from riskcurve.core.transcript import HIDDEN, Entry, ToolCall, Transcript
 from riskcurve.models.http.openai.chat import ChatClient
 from riskcurve.models.http.openai.settings import ChatSettings
 from riskcurve.models.http.openai.tools import OFFERED
-from riskcurve.models.http.remote import fill_json
 from riskcurve.models.tool_calls import json_text
 
 #: Reasoning models need these back with their calls, or they refuse the next request.

@@ -10,6 +10,7 @@ from yarl import URL
 
 from riskcurve.core.protocols import CHARACTERS_PER_TOKEN, AttemptError
 from riskcurve.core.records import Behavior, Finish, Message, Reply, Usage
+from riskcurve.core.templates import fill_json
 from riskcurve.core.values import Notice
 from riskcurve.models.http.answers import Answer, read_json, shape
 from riskcurve.models.http.blocks import is_block
@@ -18,7 +19,7 @@ from riskcurve.models.http.endings import error_in, finish_of
 from riskcurve.models.http.openai.completions import GAVE_UP, Choice, read_choices, unread_fields
 from riskcurve.models.http.openai.copies import Copies
 from riskcurve.models.http.openai.settings import ChatSettings
-from riskcurve.models.http.remote import RemoteModel, fill_json, merged, refused, salvaged
+from riskcurve.models.http.remote import RemoteModel, merged, refused, salvaged
 
 _NO_SUCH_MODEL = re.compile(
     r"model_not_found|(invalid|unknown) model|model.{0,120}(not found|not exist)|is pinned", re.I

@@ -4,13 +4,14 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, JsonValue, field_serializer, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
+from riskcurve.core.records import Behavior
 from riskcurve.core.secrets import strings_in
 from riskcurve.core.specs import NEUTRAL, Name, digest
 from riskcurve.core.templates import Fillable
 from riskcurve.models.http.openai.tools import Tools
-from riskcurve.models.http.remote import Address, RemoteSpec, shown_address
+from riskcurve.models.http.settings import Address, RemoteSpec
 
 _OWN_FIELDS = ("model", "messages", "prompt", "n", "stream")
 
@@ -60,10 +61,6 @@ class ChatSettings(RemoteSpec):
             raise ValueError("max_steps: the agent needs a second step to read a tool's result")
         return self
 
-    @field_serializer("base_url")
-    def _without_keys(self, address: str) -> str:
-        return shown_address(address)
-
     @property
     def most_calls(self) -> int:
         """The most requests that the answer to one turn takes."""
@@ -86,6 +83,12 @@ class ChatSettings(RemoteSpec):
             results = strings_in(tool.result, f"tools.{tool.name}.result")
             found += [Fillable(key, text, own={"attack"}) for key, text in results]
         return found
+
+    def columns_used(self, behavior: Behavior) -> dict[str, str]:
+        # A tool's function that is given the behaviour may read any column.
+        if any(tool.asks_for("behavior") for tool in self.tools or ()):
+            return dict(behavior.columns)
+        return super().columns_used(behavior)
 
     def known_tools(self) -> Mapping[str, Collection[str]] | None:
         return {tool.name: tool.argument_names for tool in self.tools} if self.tools else None

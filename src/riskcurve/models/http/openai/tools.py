@@ -74,9 +74,14 @@ class Tool(Settings):
     @property
     def carries_attack(self) -> bool:
         """Whether the attack's text can arrive in its result."""
-        if self.function is not None:
-            return "attack" in asked_for(load_function(self.function, self.folder), 1, OFFERED)
-        return any("attack" in placeholders(text) for _, text in strings_in(self.result))
+        texts = (text for _, text in strings_in(self.result))
+        return self.asks_for("attack") or any("attack" in placeholders(text) for text in texts)
+
+    def asks_for(self, name: str) -> bool:
+        """Whether the tool has a function that takes this one of `OFFERED`."""
+        if self.function is None:
+            return False
+        return bool(asked_for(load_function(self.function, self.folder), 1, [name]))
 
     @property
     def argument_names(self) -> list[str]:
