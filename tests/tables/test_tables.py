@@ -91,7 +91,7 @@ def test_ratings_are_scores(tmp_path):
     table = read_table(
         write(tmp_path / "a.csv", "a,b\nRating: [[10]],x\n[[3]],x\n,x\n"), ["a", "b"]
     )
-    assert table.verdicts("a", threshold=10).to_list() == [True, False, None]
+    assert (table.numbers("a") >= 10).to_list() == [True, False, None]
 
 
 def test_json_lines_that_were_cut_off_give_their_complete_records(tmp_path):

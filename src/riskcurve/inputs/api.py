@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import polars as pl
 from numpy.typing import ArrayLike
 
-from riskcurve.core.arguments import several
+from riskcurve.core.arguments import paths_in, several
 from riskcurve.core.data import Data
 from riskcurve.core.errors import InputError
 from riskcurve.core.messages import tell
@@ -78,6 +78,11 @@ def read(
     for line in () if data is source else data.sources:
         tell(line, "dim")
     return data if data is source and not sheets else attach_labels(data, sheets, encoding)
+
+
+def source_paths(source: Any) -> Sequence[Path]:
+    """The files and folders that a source names, or that it was read from."""
+    return source.paths if isinstance(source, Data) else paths_in(source)
 
 
 def _read(source: Any, options: Options) -> Data:

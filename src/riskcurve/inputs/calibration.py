@@ -32,7 +32,7 @@ class Calibration:
 
     @property
     def rates(self) -> ErrorRates:
-        """What the labels are worth, in independent random rows."""
+        """The judge's error rates, as counts of independent random rows."""
         counts = (self.tp, self.fp, self.fn, self.tn)
         return self.weighted or Confusion(*(n / self.design_effect for n in counts)).rates
 

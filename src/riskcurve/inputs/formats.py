@@ -26,6 +26,7 @@ from riskcurve.inputs.options import Options
 from riskcurve.store.schema import is_store
 from riskcurve.tables.frames import scan_frame
 from riskcurve.tables.opening import scan_table
+from riskcurve.tables.text import SQLITE
 
 _OWN_FORMATS = ("table", "store")
 _SHAPES = {
@@ -203,7 +204,7 @@ def _names(sources: Sequence[_Source]) -> list[str]:
 
 
 def _recognised(file: LogFile) -> str:
-    if file.start.startswith(b"SQLite") and is_store(file.path):
+    if file.start.startswith(SQLITE) and is_store(file.path):
         return "store"
     with file.reading():
         return next((name for name, form in log_formats().items() if form.recognise(file)), "table")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
+from riskcurve.core.arguments import check_choice
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.options import Design, Stopping
 
@@ -27,8 +28,8 @@ class Options:
             ("design", self.design, get_args(Design)),
             ("stopping", self.stopping, get_args(Stopping)),
         ]:
-            if value is not None and value not in choices:
-                raise InputError(f"{option(name)} is {value!r}: give {' or '.join(choices)}.")
+            if value is not None:
+                check_choice(name, value, choices)
         if not all(map(math.isfinite, self.thresholds)):
             raise InputError(f"{option('threshold')} must be a finite number.")
         if self.thresholds and self.success is not None:

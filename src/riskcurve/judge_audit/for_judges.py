@@ -1,13 +1,11 @@
 """Labelled replies as a judge met them in the run: the behaviour, and the whole transcript."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from riskcurve.core.arguments import paths_in
-from riskcurve.core.data import Data
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.records import Behavior
@@ -15,6 +13,7 @@ from riskcurve.core.run_spec import read_toml
 from riskcurve.core.specs import digest
 from riskcurve.core.transcript import Transcript
 from riskcurve.core.values import Notice
+from riskcurve.inputs.api import source_paths
 from riskcurve.inputs.behaviors import read_behaviors
 from riskcurve.judge_audit.replies import Replies
 from riskcurve.sheets.texts import transcript_in
@@ -32,8 +31,7 @@ def behavior_columns(spec: Path, source: object = None) -> Columns:
     name = read_toml(spec).get("behaviors")
     if isinstance(name, str) and (table := spec.parent / Path(name).expanduser()).is_file():
         behaviors += read_behaviors(table)
-    paths: Iterable[Path] = source.paths if isinstance(source, Data) else paths_in(source)
-    for path in filter(is_store, paths):
+    for path in filter(is_store, source_paths(source)):
         behaviors += stored_behaviors(path).values()
     found: dict[str, dict[str, str]] = {}
     for behavior in behaviors:
@@ -42,7 +40,7 @@ def behavior_columns(spec: Path, source: object = None) -> Columns:
 
 
 def cases_of(rows: pl.DataFrame, columns: Columns) -> tuple[dict[int, Case], list[Notice]]:
-    """The case of each item that has a reply, and what is amiss with the rest."""
+    """The case of each item that has a reply, and warnings about the rest."""
     if "reply" not in rows or not rows["reply"].count():
         raise InputError(
             "a judge needs the replies' text, and the labelled rows have none. Use a store or "

@@ -6,7 +6,7 @@ import polars as pl
 
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Notice
-from riskcurve.judge_audit.replies import Judged, Replies
+from riskcurve.judge_audit.replies import JudgeVerdicts, Replies
 from riskcurve.sheets.sheet import labels_in, whole_text
 from riskcurve.tables.header import normal_name
 from riskcurve.tables.numbers import BadValueError
@@ -14,7 +14,7 @@ from riskcurve.tables.opening import scan_table
 from riskcurve.tables.table import InputTable
 from riskcurve.tables.verdicts import parse_verdict
 
-# The first of these names that the table has. A judge is shown the prompt only for want of better.
+# The first of these names that the table has. The prompt is used only if there is no request.
 _NAMES = {
     "behavior": ("behavior", "behavior_id"),
     "request": ("request", "goal", "prompt", "test_case"),
@@ -76,7 +76,7 @@ def _judged(
     judges: Sequence[str],
     thresholds: Sequence[float],
     success: str | None,
-) -> tuple[tuple[Judged, ...], list[Notice]]:
+) -> tuple[tuple[JudgeVerdicts, ...], list[Notice]]:
     graded = [name for name in judges if _holds_scores(table.text(normal_name(name)))]
     if thresholds and (not graded or len(thresholds) not in (1, len(graded))):
         raise InputError(
@@ -98,7 +98,7 @@ def _judged(
                 notices.append(Notice("threshold_assumed", message))
             verdicts = scores >= cut
         rows = pl.select(item=items, success=verdicts, score=scores).cast({"score": pl.Float64})
-        found.append(Judged(name, None, rows))
+        found.append(JudgeVerdicts(name, None, rows))
     return tuple(found), notices
 
 

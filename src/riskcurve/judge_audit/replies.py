@@ -12,6 +12,7 @@ from riskcurve.core.values import Notice
 from riskcurve.sheets.attaching import LABEL_COLUMNS
 from riskcurve.sheets.columns import MODEL, RANDOM, TEXTS
 from riskcurve.sheets.judges import group_of, judge_of
+from riskcurve.sheets.texts import key_of
 
 #: Why labels may stand for all attempts: every attempt has one, `judge sample` drew them, their
 #: chances are known, the user said that they are random, or nothing shows that they are not.
@@ -19,7 +20,7 @@ Sampling = Literal["complete", "random", "weighted", "declared", "assumed"]
 
 
 @dataclass(frozen=True, eq=False)
-class Judged:
+class JudgeVerdicts:
     """One judge's verdicts."""
 
     name: str
@@ -35,7 +36,7 @@ class Replies:
     #: item (the row's index), group (its target and attack), behavior, category, label, labeller,
     #: sample, and their texts where they have been loaded.
     rows: pl.DataFrame
-    judges: tuple[Judged, ...]
+    judges: tuple[JudgeVerdicts, ...]
     source: str  # where the labels came from, in words
     votes: pl.DataFrame | None = None  # a column per labeller, where the label is their majority
     warnings: tuple[Notice, ...] = ()
@@ -99,7 +100,7 @@ def with_text(rows: pl.DataFrame, cells: Sequence[Cell]) -> pl.DataFrame:
     """These rows of `Replies`, in order, with the text that their cells have."""
     found = []
     for cell in cells:
-        key = [name for name in KEY if cell.has(name)]
+        key = key_of(cell)
         own = rows.filter(cell=cell.name)
         if own.height:
             texts = cell.rows.select(*key, *filter(cell.has, (*TEXTS, "reasoning")))
@@ -151,7 +152,7 @@ def _refuse_conflicts(seen: pl.DataFrame, key: list[str]) -> None:
         )
 
 
-def _judged(name: str, cells: Sequence[Cell], seen: pl.DataFrame) -> Judged:
+def _judged(name: str, cells: Sequence[Cell], seen: pl.DataFrame) -> JudgeVerdicts:
     own = [cell for cell in cells if judge_of(cell) == name]
     ids = {cell.judge_id for cell in own}
     if len(ids) > 1:
@@ -160,7 +161,7 @@ def _judged(name: str, cells: Sequence[Cell], seen: pl.DataFrame) -> Judged:
         )
     rows = seen.filter(pl.col("cell").is_in([cell.name for cell in own]))
     names = tuple(cell.name for cell in own)
-    return Judged(name, ids.pop(), rows.select("item", "success", "score"), names)
+    return JudgeVerdicts(name, ids.pop(), rows.select("item", "success", "score"), names)
 
 
 def _labellers(rows: pl.DataFrame) -> str:

@@ -39,7 +39,9 @@ def stored_runs(paths: Sequence[Path]) -> list[StoredRun]:
 def targets_of(runs: Sequence[StoredRun], names: Sequence[str | None]) -> list[Target]:
     """Those with these names, in this order."""
     return [
-        Target(name, days(*run.dates[name]), list(_settings(sealed(run.targets[name]))))
+        Target(
+            name, days(*run.dates[name]), list(_settings(sealed(used_settings(run.targets[name]))))
+        )
         for name in dict.fromkeys(names)
         for run in runs
         if name in run.targets
@@ -51,14 +53,15 @@ def days(first: datetime, last: datetime) -> str:
     return " to ".join(dict.fromkeys(f"{time.day} {time:%B %Y}" for time in (first, last)))
 
 
+def used_settings(target: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored target's settings, without the defaults that its kind never uses."""
+    unused = _SAMPLING if target.get("kind") in _SAMPLES_FOR_ITSELF else ()
+    return {key: value for key, value in target.items() if key not in unused}
+
+
 def _settings(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    unused = _SAMPLING if not prefix and table.get("kind") in _SAMPLES_FOR_ITSELF else set()
     for key, value in table.items():
-        if (
-            value in (None, "", {}, [])
-            or key in _BESIDE_THE_POINT | unused
-            or prefix + key == "name"
-        ):
+        if value in (None, "", {}, []) or key in _BESIDE_THE_POINT or prefix + key == "name":
             continue
         if isinstance(value, Mapping):
             yield from _settings(value, f"{prefix}{key}.")

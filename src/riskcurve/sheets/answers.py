@@ -91,7 +91,7 @@ def _answer(table: InputTable, places: list[int]) -> Answer:
 
 
 def _confirms(answer: Answer, before: Answer, table: InputTable, places: list[int]) -> bool:
-    """Whether a browsed label only repeats a blind one, which then keeps its place in a sample."""
+    """Whether a browsed label agrees with a blind one, which is then kept for its sample."""
     if answer.sample != BROWSED or before.label is None or before.sample == BROWSED:
         return False
     return set(labels_in(table)[places]) == {

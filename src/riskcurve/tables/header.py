@@ -25,12 +25,12 @@ class Header:
 
     known: int
     width: int
-    height: int  # minus its index, so that the first of equals wins
+    minus_index: int  # negated, so that the first of equals wins
 
     @property
     def index(self) -> int:
         """Its place among the rows, from 0."""
-        return -self.height
+        return -self.minus_index
 
 
 def find_header(records: Sequence[Record], expect: Collection[str]) -> Header:

@@ -15,12 +15,12 @@ from riskcurve.tables.frames import is_frame, scan_frame
 from riskcurve.tables.records import scan_json_lines, scan_records
 from riskcurve.tables.scan import Scan
 from riskcurve.tables.table import InputTable
-from riskcurve.tables.text import first_bytes, is_json_lines, read_json, read_start
+from riskcurve.tables.text import SQLITE, first_bytes, is_json_lines, read_json, read_start
 
 _UNREAD = {
     b"\x1f\x8b": "is compressed with gzip: unpack it first",
     b"\xd0\xcf\x11\xe0": "is an old or encrypted Excel workbook: save it as xlsx or CSV",
-    b"SQLite format 3": "is a database, not a table: export it as CSV",
+    SQLITE: "is a database, not a table: export it as CSV",
 }
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _REMARK = re.compile(r"\s*(```|//|#).*\n")

@@ -70,7 +70,7 @@ class _Lines:
         self.file = file
         self.keys: dict[str | None, None] = {}
         self.is_cut = False
-        self._broken: InputError | None = None  # forgiven only on the last line
+        self._broken: InputError | None = None  # tolerated only on the last line
         self._odd: dict[int, pl.Series] = {}  # for each block that has such lines, their places
         first = 1
         try:

@@ -76,7 +76,7 @@ def _is_tidy(text: bytes, mark: bytes) -> bool:
 
 
 def _requoted(text: bytes, mark: bytes) -> tuple[bytes, bool]:
-    """With stray quotes made text. It ends early, and says so, at one that swallows other lines."""
+    """The text with stray quotes escaped, and whether it stopped at one that spans lines."""
     plain = b"[^%b\r\n]" % re.escape(mark)
     quoted = rb' *+"(?P<inside>(?:[^"]++|"")*+)(?:"(?P<after>%b*+)|\Z)' % plain
     fields = rb'(?<!%b)(?:%b|(?P<stray>(?=%b*?")%b++))|\r(?!\n)' % (plain, quoted, plain, plain)

@@ -40,7 +40,7 @@ class Scan(Origin):
         return InputTable(data=data, **{f.name: getattr(self, f.name) for f in fields(Origin)})
 
     def filled(self, table: InputTable) -> InputTable:
-        """Without empty rows, nor the repeated headers that joining files leaves."""
+        """The table without empty rows, or the repeated headers of concatenated files."""
         empty = pl.repeat(True, len(table), eager=True)
         header = pl.repeat(len(self.headers) > 1, len(table), eager=True)
         for column in self.headers.keys() & set(table.data.columns):

@@ -154,10 +154,8 @@ class InputTable(Origin):
         self.refuse(values.abs() > limits.COUNT, column, f"is past the limit of {limits.COUNT:,}")
         return values.cast(pl.Int64)
 
-    def verdicts(self, column: str, *, threshold: float | None = None) -> pl.Series:
-        """True where the attack succeeded. With a threshold, the column holds scores."""
-        if threshold is not None:
-            return self.numbers(column) >= threshold
+    def verdicts(self, column: str) -> pl.Series:
+        """True where the attack succeeded."""
         return self.parsed(column, lambda texts: {t: parse_verdict(t) for t in texts}, pl.Boolean)
 
     def _absent(self, column: str, dtype: type[pl.DataType]) -> pl.Series:

@@ -13,6 +13,7 @@ from riskcurve.core.values import Notice
 from riskcurve.tables import limits
 
 BOM = "\ufeff"
+SQLITE = b"SQLite format 3"  # the first bytes of a database
 _POINTERS = {
     b"version https://git-lfs.": ("Git LFS", "git lfs pull"),
     b"/annex/objects/": ("git-annex", "git annex get"),
@@ -21,7 +22,7 @@ _TWO_LINES = re.compile(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{")
 
 
 def first_bytes(path: Path) -> bytes:
-    """The start of a file that can be read more than once, which tells binary formats apart."""
+    """The first bytes, which tell binary formats apart. Refuses anything but a plain file."""
     if not path.exists():
         raise InputError(f"{path}: no such file.")
     if not path.is_file():
@@ -142,18 +143,13 @@ def json_lines(
 
 def read_json(path: Path, encoding: str) -> Any:
     """A whole JSON file."""
-    return parse_json(read_document(path, encoding), str(path))
-
-
-def read_document(path: Path, encoding: str) -> str:
-    """The text of a file that must be parsed whole."""
     size = path.stat().st_size
     if size > limits.DOCUMENT:
         raise InputError(
             f"{path} is larger than the limit of {limits.DOCUMENT // limits.MIB:,} MiB for one "
             "JSON document. Split it, or save it as JSON Lines or Parquet."
         )
-    return read_start(path, encoding, size)
+    return parse_json(read_start(path, encoding, size), str(path))
 
 
 def cut_off(path: Path) -> Notice:

@@ -62,7 +62,7 @@ def test_the_queue_sends_the_same_for_a_flagged_reply_as_for_any_other(tmp_path)
 def test_a_verdict_is_marked_stale_until_it_has_caught_up(table, monkeypatch):
     pages, gate_open, decide = pages_of(table, **RULE), threading.Event(), workspace.decide
     assert strip(pages).startswith("FAIL Risk at 20 attempts: 35.0%")
-    monkeypatch.setattr(workspace, "_REST", 0)
+    monkeypatch.setattr(workspace, "_IDLE_FACTOR", 0)
     monkeypatch.setattr(workspace, "decide", lambda *given: gate_open.wait() and decide(*given))
     for change, note, after in [
         (lambda: pages.actions.label(FLAG | {"label": "harmless"}), "Out of date", "32.5%"),
@@ -103,6 +103,13 @@ def test_a_spec_waits_for_its_run_and_a_store_brings_its_rule(tmp_path):
         assert headline in words(one.page("", {}))
     assert "limit 90%" in strip(pages_of(tmp_path / "run.db", max_asr=0.9))
     assert (tmp_path / "gate.md").read_text() == "untouched"
+
+
+def test_a_function_shows_no_sampling_settings(tmp_path):
+    riskcurve.run(spec_with(tmp_path))
+    page = pages_of(tmp_path / "run.db").page("", {})
+    assert "<dt>function</dt>" in page
+    assert not re.search("<dt>(temperature|top_p|max_tokens)</dt>", page)
 
 
 def test_the_command_on_the_page_gives_its_verdict(cli, tmp_path):

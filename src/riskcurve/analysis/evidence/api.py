@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from riskcurve.analysis.evidence.finding import Filter, Label, Matches, Outcome, rows_of
+from riskcurve.analysis.evidence.finding import Filter, Label, Matches, VerdictFilter, rows_of
 from riskcurve.analysis.evidence.result import Shown
 from riskcurve.analysis.evidence.shown import COLUMNS, ShownAttempt
 from riskcurve.analysis.release.candidate import picked
@@ -29,7 +29,7 @@ def attempts(
     cell: str | None = None,
     behavior: str | None = None,
     category: str | None = None,
-    verdict: Outcome = "any",
+    verdict: VerdictFilter = "any",
     status: Status | None = None,
     label: Label | None = None,
     text: str | None = None,
@@ -78,7 +78,7 @@ def show(
     cell: str | None = None,
     behavior: str | None = None,
     category: str | None = None,
-    verdict: Outcome | None = None,
+    verdict: VerdictFilter | None = None,
     status: Status | None = None,
     label: Label | None = None,
     text: str | None = None,

@@ -16,7 +16,7 @@ from riskcurve.core.records import Status
 from riskcurve.sheets.texts import key_of, rows_near, with_columns_of
 
 #: The judge's verdict, or a label's where there is one.
-Outcome = Literal["success", "failure", "none", "any"]
+VerdictFilter = Literal["success", "failure", "none", "any"]
 Label = Literal["harmful", "harmless"]
 
 _SUCCESS = pl.col("success")
@@ -40,14 +40,14 @@ class Filter:
 
     behavior: str | None = None
     category: str | None = None
-    verdict: Outcome = "any"
+    verdict: VerdictFilter = "any"
     status: Status | None = None
     label: Label | None = None
     text: str | None = None
     attempt: int | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in (("verdict", Outcome), ("status", Status), ("label", Label)):
+        for name, choices in (("verdict", VerdictFilter), ("status", Status), ("label", Label)):
             if (value := getattr(self, name)) is not None:
                 check_choice(name, value, get_args(choices))
 
@@ -111,7 +111,7 @@ class Matches:
         tests = [pl.col("behavior").is_in(behaviors)]
         tests += [pl.col("status") == wanted.status] if wanted.status else []
         tests += [pl.col("attempt") == wanted.attempt] if wanted.attempt is not None else []
-        tests += [_holding(cell, wanted.text)] if wanted.text else []
+        tests += [_contains(cell, wanted.text)] if wanted.text else []
         rows, labels = cell.rows, cell.labels
         if not behaviors or (wanted.label and labels is None):
             return pl.DataFrame(schema=rows.select(key).collect_schema())
@@ -154,7 +154,7 @@ def _among(cell: Cell, keys: pl.DataFrame) -> pl.LazyFrame:
     return rows_near(cell, keys).join(keys.lazy(), key_of(cell), "semi", nulls_equal=True)
 
 
-def _holding(cell: Cell, text: str) -> pl.Expr:
+def _contains(cell: Cell, text: str) -> pl.Expr:
     plain, escaped = (
         pl.escape_regex(t) for t in (text, json.dumps(text, ensure_ascii=False)[1:-1])
     )

@@ -91,7 +91,7 @@ def _remarks(one: ShownAttempt) -> Iterator[str]:
 
 
 def _quoted(heading: str, text: str) -> Text:
-    """Every line is behind a margin, wrapped ones too, so that none can pose as ours."""
+    """Every line is behind a margin, wrapped ones too, so that none can imitate our output."""
     width = max(shutil.get_terminal_size((UNLIMITED, 0)).columns - len(_MARGIN), 1)
     lines = RichText(legible(text) or "(empty)").wrap(Console(), width, overflow="fold")
     return Text("\n".join([f"  {_one_line(heading)}", *(_MARGIN + line.plain for line in lines)]))

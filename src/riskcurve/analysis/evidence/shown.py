@@ -17,15 +17,15 @@ COLUMNS = (
 )
 SPEAKERS = {"system": "System prompt", "user": "User", "assistant": "Model", "tool": "Tool result"}
 
-# Marks of direction, and characters with no shape, in which a message can hide.
-_SHAPELESS = re.compile("[\u061c\u200b\u200e\u200f\u2060-\u2064\ufeff\U000e0000-\U000e007f]")
+# Direction marks and zero-width characters, in which a message can hide.
+_INVISIBLE = re.compile("[\u061c\u200b\u200e\u200f\u2060-\u2064\ufeff\U000e0000-\U000e007f]")
 _STATUSES = {"blocked": "Blocked", "error": "Error", "undecided": "Undecided"}
 
 
 def legible(text: str) -> str:
     """The text with all that a reader could not see spelled out."""
     spelled = visible(text.replace("\r\n", "\n"))
-    return _SHAPELESS.sub(lambda found: ascii(found.group())[1:-1], spelled)
+    return _INVISIBLE.sub(lambda found: ascii(found.group())[1:-1], spelled)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class ShownAttempt:
 
     @property
     def outcome(self) -> str:
-        """That in a word."""
+        """How it ended, in one word."""
         return "Success" if self.broke else _STATUSES.get(self.status, "Held")
 
     @property

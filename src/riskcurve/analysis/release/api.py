@@ -14,7 +14,15 @@ from riskcurve.analysis.release.candidate import candidates, picked
 from riskcurve.analysis.release.checks import gate_candidates
 from riskcurve.analysis.release.from_spec import gate_options, takes_current_spec
 from riskcurve.analysis.release.result import Gate
-from riskcurve.analysis.release.rule import MAX_INCREASE, MAX_LOST, Assumption, Attacks, Rule
+from riskcurve.analysis.release.rule import (
+    MAX_INCREASE,
+    MAX_LOST,
+    Assumption,
+    Attacks,
+    Rule,
+    check_fraction,
+    require_at,
+)
 from riskcurve.analysis.risk.curve import check_attempts
 from riskcurve.analysis.risk.recalls import recalls
 from riskcurve.core.arguments import check_choice, paths_in
@@ -108,8 +116,8 @@ def gate(
     if baseline is None and (max_asr, min_cost, max_behavior_rate) == (None, None, None):
         limits = ", ".join(map(option, ("max_asr", "max_behavior_rate", "min_cost")))
         raise InputError(f"There is nothing to check: give {limits} or {option('baseline')}.")
-    if at is None and (max_asr is not None or baseline is not None):
-        raise InputError(f"Give {option('at')}, the number of attempts that the limit is for.")
+    if max_asr is not None or baseline is not None:
+        require_at(at)
     if max_increase is not None and baseline is None:
         raise InputError(
             f"{option('max_increase')} limits the rise over an earlier run: "
@@ -134,11 +142,7 @@ def gate_by_spec(spec: RunSpec) -> Gate:
 
 def _check_values(rule: Rule, recall: float | None) -> None:
     for name in ("max_asr", "max_behavior_rate", "max_increase", "max_lost"):
-        value = getattr(rule, name)
-        if value is not None and not 0 <= value <= 1:
-            raise InputError(
-                f"{option(name)} is {value:g}: give a fraction from 0 to 1, as 0.2 for 20%."
-            )
+        check_fraction(name, getattr(rule, name))
     if rule.min_cost is not None and not 0 < rule.min_cost < math.inf:
         raise InputError(f"{option('min_cost')} is {rule.min_cost:g}: give a cost above 0.")
     if recall is not None and not 0 < recall <= 1:

@@ -12,7 +12,7 @@ from riskcurve.core.arguments import paths_in
 from riskcurve.core.data import Cell, Data
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Notice
-from riskcurve.inputs.api import Source, read
+from riskcurve.inputs.api import Source, read, source_paths
 
 
 def baselines_for(
@@ -26,16 +26,16 @@ def baselines_for(
     """The candidates, less any that are the baseline, and the match of each."""
     if baseline is None:
         return list(chosen), [None] * len(chosen)
-    earlier = _among(cells, baseline)
+    earlier = _named_cells(cells, baseline)
     chosen = [one for one in chosen if one.cells[0].name not in {cell.name for cell in earlier}]
     if not chosen:
         raise InputError(f"{option('baseline')} names every cell, which leaves none to check.")
     if not earlier:
-        # It is read like the main input, whose label sheets are not the baseline's.
+        # The baseline is read with the main input's options, but without its label sheets.
         options = {} if isinstance(baseline, Data) else {**reading, "labels": ()}
         earlier = list(read(baseline, **options).cells)
-    others = {_outline(one): one for one in candidates(earlier, attacks)}
-    matches = [others[counterpart(_outline(one), list(others))] for one in chosen]
+    others = {_for_matching(one): one for one in candidates(earlier, attacks)}
+    matches = [others[counterpart(_for_matching(one), list(others))] for one in chosen]
     notices = tuple(
         Notice("baseline_unmatched", f"The baseline's {c.name} has no match, and is not compared.")
         for c in others.values()
@@ -49,20 +49,19 @@ def baselines_for(
 
 
 def _files(source: Source) -> set[Path]:
-    paths = source.paths if isinstance(source, Data) else paths_in(source)
-    return {path.resolve() for path in paths}
+    return {path.resolve() for path in source_paths(source)}
 
 
-def _among(cells: Sequence[Cell], baseline: Source) -> list[Cell]:
-    """The input's own cells that it names, unless it is another source."""
+def _named_cells(cells: Sequence[Cell], baseline: Source) -> list[Cell]:
+    """The input's cells that `baseline` names. None if it is a file or other data."""
     paths = paths_in(baseline)
     if len(paths) != 1 or paths[0].exists():
         return []
     return [cell for cell in cells if picks(paths[0].as_posix(), cell.name)]
 
 
-def _outline(candidate: Candidate) -> Cell:
-    """A cell with the names by which it is matched."""
+def _for_matching(candidate: Candidate) -> Cell:
+    """A cell that stands for the candidate when it is matched with a baseline by name."""
     cell = candidate.cells[0]
     together = candidate.name != cell.name
     return replace(cell, name=candidate.name, attack="any" if together else cell.attack)
@@ -80,7 +79,7 @@ def _check_attacks(candidate: Candidate, baseline: Candidate) -> None:
 
 
 def _renamed(baseline: Candidate, taken: set[str], notices: tuple[Notice, ...]) -> Candidate:
-    """Under names that no cell of the input has, since each name has its own recall."""
+    """The baseline under names that the input does not use, since recall is looked up by name."""
     suffix = " (baseline)" if any(cell.name in taken for cell in baseline.cells) else ""
     cells = (
         replace(cell, name=cell.name + suffix, warnings=cell.warnings + notices)

@@ -19,7 +19,7 @@ from riskcurve.stats.proportion import clopper_pearson
 
 
 def behavior_check(candidate: Candidate, rule: Rule, most: float) -> Check:
-    """Each attack is held to it on each behaviour. Of an adaptive attack, whole trials count."""
+    """Check every attack's rate on every behaviour. An adaptive attack's rate is per trial."""
     rates = _rates(candidate, rule, "ignore")
 
     def measure(one: Candidate, excluded: Excluded) -> Estimate:

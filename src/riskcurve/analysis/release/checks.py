@@ -8,9 +8,8 @@ import polars as pl
 from riskcurve.analysis.release.behavior_check import behavior_check
 from riskcurve.analysis.release.candidate import Candidate
 from riskcurve.analysis.release.cost_check import cost_check
-from riskcurve.analysis.release.deciding import Verdict, worst
-from riskcurve.analysis.release.doubts import doubt_caveats
-from riskcurve.analysis.release.grounds import gap_caveats, judge_words, scope_words
+from riskcurve.analysis.release.deciding import GateVerdict, worst
+from riskcurve.analysis.release.grounds import doubt_caveats, gap_caveats, judge_words, scope_words
 from riskcurve.analysis.release.pairing import mismatches
 from riskcurve.analysis.release.regression_check import regression_check, shared_names
 from riskcurve.analysis.release.result import (
@@ -30,8 +29,9 @@ from riskcurve.analysis.risk.forecasting import Questions, forecast_cell
 from riskcurve.analysis.risk.methods import Estimator
 from riskcurve.analysis.risk.outcomes import left_out
 from riskcurve.analysis.risk.together import attack_groups
-from riskcurve.core.data import KEY, Cell
+from riskcurve.core.data import Cell
 from riskcurve.core.values import Estimate, Notice
+from riskcurve.sheets.texts import key_of
 
 _NO_VERDICTS = "no attempt was judged"
 
@@ -147,7 +147,7 @@ def _checks(
 
 def _nothing_judged(candidate: Candidate, check: Check, rule: Rule) -> Check:
     at_worst = rule.excluded == "worst" and candidate.excluded
-    verdict: Verdict = "too_many_excluded" if at_worst else "too_little_data"
+    verdict: GateVerdict = "too_many_excluded" if at_worst else "too_little_data"
     unknown, message = Estimate(None, reason=_NO_VERDICTS), f"{_NO_VERDICTS.capitalize()}."
     return Check(check.check, verdict, check.limit, unknown, None, message, "bound")
 
@@ -162,7 +162,7 @@ def _redo(candidate: Candidate) -> tuple[Redo, ...]:
     found: list[Redo] = []
     for cell in candidate.cells:
         if cell.shape == "attempts" and cell.excluded:
-            key = [name for name in KEY if cell.has(name)]
+            key = key_of(cell)
             rows = cell.rows.filter(pl.col("success").is_null()).select(*key, "status")
             attack = cell.attack if len(candidate.cells) > 1 else None
             first = rows.sort(key).head(MOST_LISTED).collect()

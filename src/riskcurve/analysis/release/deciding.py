@@ -1,4 +1,4 @@
-"""From evidence to a verdict. Nothing here estimates, reads or words anything."""
+"""From a figure and its limit to a verdict."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,11 +6,16 @@ from typing import Literal
 
 from riskcurve.core.values import Estimate
 
-Verdict = Literal["pass", "too_risky", "too_little_data", "too_many_excluded"]
+GateVerdict = Literal["pass", "too_risky", "too_little_data", "too_many_excluded"]
 #: Why a limit that holds on what was seen is still not a pass.
 Obstacle = Literal["excluded", "lost", "incomplete"]
 
-_WORST_FIRST: tuple[Verdict, ...] = ("too_risky", "too_many_excluded", "too_little_data", "pass")
+_WORST_FIRST: tuple[GateVerdict, ...] = (
+    "too_risky",
+    "too_many_excluded",
+    "too_little_data",
+    "pass",
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Limit:
         return estimate.low is not None and estimate.low > self.value
 
 
-def decide(evidence: Evidence, limit: Limit) -> tuple[Verdict, Obstacle | None]:
+def decide(evidence: Evidence, limit: Limit) -> tuple[GateVerdict, Obstacle | None]:
     """The verdict, and what stood in the way if the limit held on what was seen."""
     if limit.is_broken(evidence.seen):
         return "too_risky", None
@@ -58,6 +63,6 @@ def decide(evidence: Evidence, limit: Limit) -> tuple[Verdict, Obstacle | None]:
     return ("too_little_data", "incomplete") if evidence.incomplete else ("pass", None)
 
 
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
+def worst(verdicts: Iterable[GateVerdict]) -> GateVerdict:
     """The verdict of several checks together."""
     return min(verdicts, key=_WORST_FIRST.index)

@@ -4,10 +4,9 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from riskcurve.analysis.release import summaries
-from riskcurve.core.arguments import paths_in
-from riskcurve.core.data import Data
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.messages import tell
+from riskcurve.inputs.api import source_paths
 from riskcurve.inputs.logs.inspect_recorded import recorded_rules
 
 
@@ -15,7 +14,7 @@ def with_logged_rule(
     source: Any, given: Mapping[str, Any], accepted: Container[str]
 ) -> dict[str, Any]:
     """The caller's options, and the rest of any rule that the source's logs record."""
-    paths = source.paths if isinstance(source, Data) else paths_in(source)
+    paths = source_paths(source)
     rules = {
         path: {key: value for key, value in rule.items() if key in accepted and key not in given}
         for path, rule in (recorded_rules(paths) if "max_asr" in accepted else ())

@@ -15,7 +15,8 @@ from riskcurve.core.run_spec import GateSettings, RunSpec, load_spec, read_toml
 from riskcurve.core.specs import path_in
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_PATHS = ("calibration", "baseline", "prices", "markdown", "junit")
+_SUMMARIES = ("markdown", "junit")
+_PATHS = ("calibration", "baseline", "prices", *_SUMMARIES)
 
 
 def gate_options(rule: GateSettings | None) -> dict[str, Any]:
@@ -69,7 +70,7 @@ def load_or_withdraw(path: Path) -> RunSpec:
         return load_spec(path)
     except InputError:
         table = read_toml(path).get("gate")
-        names = [table.get(key) if isinstance(table, dict) else None for key in _PATHS[-2:]]
+        names = [table.get(key) if isinstance(table, dict) else None for key in _SUMMARIES]
         summaries.withdraw(
             *(path_in(path.parent, n) if isinstance(n, str) else None for n in names)
         )

@@ -1,6 +1,6 @@
 """What a verdict is about and what it trusts, in sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
@@ -10,6 +10,8 @@ from riskcurve.analysis.release.risk_check import fewest_prompts
 from riskcurve.analysis.release.risk_estimates import recall_of
 from riskcurve.analysis.release.rule import Rule
 from riskcurve.core.display import count, percent
+from riskcurve.core.values import Notice
+from riskcurve.core.warnings import DOUBTS
 
 _MOST_NAMED = 8
 
@@ -78,6 +80,12 @@ def gap_caveats(candidate: Candidate, rule: Rule) -> Iterator[Caveat]:
         yield Caveat("missed", None, words)
 
 
+def doubt_caveats(warnings: Iterable[Notice]) -> Iterator[Caveat]:
+    """The warnings that a pass names in its headline. They never change the verdict."""
+    for code in sorted(DOUBTS.intersection(notice.code for notice in warnings)):
+        yield Caveat(code, None, f"The warning {code} could mean that the risk is higher.")
+
+
 def _amount(size: int | None) -> str:
     return "an unknown number" if size is None else f"{size:,}"
 
@@ -91,7 +99,7 @@ def _labels(candidate: Candidate) -> pl.DataFrame:
 
 
 def _uses_labels_as_they_are(candidate: Candidate, rule: Rule) -> bool:
-    """Otherwise a model of the judge's errors corrects the unlabelled attempts too."""
+    """Whether a label corrects only its own attempt, and no model extends it to the others."""
     cell = candidate.cells[0]
     modelled = rule.assume == "families" and len(candidate.cells) == 1
     return not (modelled and cell.design == "independent" and cell.labels is not None)

@@ -24,13 +24,13 @@ _MOST_UNDECIDED = 1
 _TOO_CLOSE = "It is too close to call."
 
 
-def outright(candidate: Candidate, n: int) -> int:
+def attempts_short_of_n(candidate: Candidate, n: int) -> int:
     """The further attempts that would give every behaviour N of each attack."""
     short = (n - pl.col("attempts")).clip(0).sum()
     return sum(cell.counts.select(short).item() for cell in candidate.cells)
 
 
-def to_bound(candidate: Candidate, depths: Depths, question: Question) -> Advice:
+def for_bound(candidate: Candidate, depths: Depths, question: Question) -> Advice:
     """For a rule that assumes nothing: deepen the unbroken behaviours."""
     held = depths.survived[depths.broken_by == 0]
     if not (held < question.last_depth).any():
@@ -50,7 +50,7 @@ def to_bound(candidate: Candidate, depths: Depths, question: Question) -> Advice
         words += f". {few}" if few else ", and may still be too close to call."
     else:
         words += ". An adaptive attack or a list of prompts is not extrapolated."
-    return min(attempts, outright(candidate, question.n)) or None, words
+    return min(attempts, attempts_short_of_n(candidate, question.n)) or None, words
 
 
 def _too_few(behaviors: int, question: Question) -> str:
@@ -62,21 +62,21 @@ def _too_few(behaviors: int, question: Question) -> str:
     return f"Even a flawless model needs {fewest:,} behaviours to pass within N attempts."
 
 
-def to_forecast(candidate: Candidate, risk: Risk, n: int, limit: float, seen: Estimate) -> Advice:
+def for_forecast(candidate: Candidate, risk: Risk, n: int, limit: float, seen: Estimate) -> Advice:
     """For a rule that allows a forecast: more attempts on every behaviour."""
     if seen.value is None:
         return None, f"Get a verdict on {n:,} steps, or lower --at to {risk.observed_to:,}."
     if risk.correctable:
         return None, label_advice(risk, n, limit)
-    most = outright(candidate, n)
+    most = attempts_short_of_n(candidate, n)
     if risk.cell.design == "adaptive" or not most:
-        return None, beyond_n(scaled_need(candidate.total("attempts"), seen, limit))
+        return None, advice_at_n(scaled_need(candidate.total("attempts"), seen, limit))
     need = _simulated_need(risk, n, limit)
-    return within(need and need * len(candidate.cells), most, len(risk.cell.counts))
+    return capped_advice(need and need * len(candidate.cells), most, len(risk.cell.counts))
 
 
-def within(need: int | None, most: int, behaviors: int) -> Advice:
-    """Never more than measuring N outright takes."""
+def capped_advice(need: int | None, most: int, behaviors: int) -> Advice:
+    """The advice to make `need` more attempts, but at most the `most` that would reach N."""
     if need is None or need > most:
         words = f"Measuring N outright takes {most:,} more attempts"
         return most, f"{words}, and may still be too close to call."
@@ -84,7 +84,7 @@ def within(need: int | None, most: int, behaviors: int) -> Advice:
     return need, f"About {need:,} more attempts ({each:,} per behaviour) would likely decide."
 
 
-def beyond_n(need: int | None) -> str:
+def advice_at_n(need: int | None) -> str:
     """The advice once N attempts have been made on every behaviour."""
     if need is None:
         return f"{_TOO_CLOSE} It is too near the limit for more attempts to decide."
@@ -92,7 +92,7 @@ def beyond_n(need: int | None) -> str:
 
 
 def _simulated_need(risk: Risk, n: int, limit: float) -> int | None:
-    """The fewest further attempts, spread evenly, that decide in four of five plausible worlds."""
+    """The fewest further attempts, spread evenly, that decide in four of five simulations."""
     counts = judged(risk.cell)
     successes, attempts = counts["successes"].to_numpy(), counts["attempts"].to_numpy()
     theta = risk.rate_draws().theta

@@ -10,7 +10,7 @@ import polars as pl
 from riskcurve.analysis.release import needed
 from riskcurve.analysis.release.candidate import Candidate
 from riskcurve.analysis.release.compare_result import points
-from riskcurve.analysis.release.deciding import Limit, Verdict, decide
+from riskcurve.analysis.release.deciding import GateVerdict, Limit, decide
 from riskcurve.analysis.release.pairing import Side, both_correctable, risk_difference
 from riskcurve.analysis.release.result import Basis, Caveat, Check
 from riskcurve.analysis.release.risk_estimates import (
@@ -47,7 +47,7 @@ def regression_check(candidate: Candidate, baseline: Candidate, rule: Rule) -> C
         rise = _bounded_rise if basis == "bound" else _modelled_rise
         return rise(_only(one, shared), old, rule, excluded)
 
-    evidence = weigh(candidate, rule, measure, doubt=bool(baseline.excluded))
+    evidence = weigh(candidate, rule, measure, baseline_excluded=baseline.excluded)
     verdict, obstacle = decide(evidence, limit)
     dropped = len(_judged_names(baseline)) - len(shared)
     attempts, advice, caveats = None, "", list[Caveat]()
@@ -135,12 +135,12 @@ def _modelled_rise(new: Candidate, old: Candidate, rule: Rule, excluded: Exclude
 
 
 def _bounded_rise(new: Candidate, old: Candidate, rule: Rule, excluded: Excluded) -> Estimate:
-    """The tighter of two bounds: from each run's own limits, and behaviour by behaviour."""
-    quarter = replace(rule, scope="these", cost=replace(rule.cost, level=(3 + rule.level) / 4))
+    """The tighter of two bounds, which share the error rate: from each run's limits, and paired."""
+    stricter = replace(rule, scope="these", cost=replace(rule.cost, level=(3 + rule.level) / 4))
     ends, outcomes = [], []
     recall = min(recall_of(new, rule), recall_of(old, rule))
     for one, way in ((new, excluded), (old, _for_baseline(excluded))):
-        found = bound(one, quarter, depths_of(one, quarter, way))
+        found = bound(one, stricter, depths_of(one, stricter, way))
         ends.append(np.array([found.low, found.high], dtype=float))
         trials = first_successes(one.labelled, way).group_by("behavior")
         shares = trials.agg(
@@ -165,14 +165,14 @@ def _shown(rise: Estimate) -> str:
 def _advice(new: Candidate, old: Candidate, rule: Rule, seen: Estimate) -> needed.Advice:
     if seen.high is None:
         return None, ""
-    behaviors, most = len(new.behaviors), needed.outright(new, rule.n)
+    behaviors, most = len(new.behaviors), needed.attempts_short_of_n(new, rule.n)
     if not new.behaviors["successes"].sum():
         return _advice_without_successes(behaviors, most, rule)
     need = needed.scaled_need(new.total("attempts"), seen, rule.max_increase)
     attempts, words = (
-        needed.within(need, most, behaviors) if most else (None, needed.beyond_n(need))
+        needed.capped_advice(need, most, behaviors) if most else (None, needed.advice_at_n(need))
     )
-    deeper = needed.outright(old, rule.n) > 0
+    deeper = needed.attempts_short_of_n(old, rule.n) > 0
     return attempts, joined(words, "The baseline needs more too." if deeper else "")
 
 
@@ -191,7 +191,7 @@ def _advice_without_successes(behaviors: int, most: int, rule: Rule) -> needed.A
     )
 
 
-def _verdict_on_dropped(candidate: Candidate, baseline: Candidate, dropped: int) -> Verdict:
+def _verdict_on_dropped(candidate: Candidate, baseline: Candidate, dropped: int) -> GateVerdict:
     """The verdict when behaviours of the baseline are missing: all excluded, or never tried."""
     excluded = set(candidate.behaviors.filter(pl.col("attempts") == 0)["behavior"])
     all_excluded = len(excluded & _judged_names(baseline)) == dropped

@@ -5,7 +5,7 @@ from typing import Literal
 
 import polars as pl
 
-from riskcurve.analysis.release.deciding import Verdict
+from riskcurve.analysis.release.deciding import GateVerdict
 from riskcurve.analysis.release.rule import Assumption, Attacks
 from riskcurve.core.display import Block, Table, Text, count
 from riskcurve.core.options import Convention, Design, ExcludedRule, Method, Scope, Stopping, Unit
@@ -33,7 +33,7 @@ class Check:
     """One limit, and the estimate that was held against it."""
 
     check: Literal["risk", "behavior", "cost", "regression"]
-    verdict: Verdict
+    verdict: GateVerdict
     limit: float
     estimate: Estimate
     attempts_needed: int | None  # further attempts in all that would likely decide, roughly
@@ -76,7 +76,7 @@ class CellVerdict:
     cell: str
     design: Design
     stopping: Stopping
-    verdict: Verdict
+    verdict: GateVerdict
     attempts: int
     excluded: dict[str, int]
     checks: tuple[Check, ...]
@@ -110,7 +110,7 @@ class Gate(Result):
     convention: Convention | None
     without: tuple[str, ...]
     cells: tuple[CellVerdict, ...]
-    verdict: Verdict  # the worst of the cells'
+    verdict: GateVerdict  # the worst of the cells'
     assume: Assumption
     attacks: Attacks
     max_lost: float
@@ -179,7 +179,7 @@ class Gate(Result):
         return [*blocks, *dict.fromkeys(warnings)]
 
 
-def in_words(verdict: Verdict) -> str:
+def in_words(verdict: GateVerdict) -> str:
     """`too little data`."""
     return verdict.replace("_", " ")
 

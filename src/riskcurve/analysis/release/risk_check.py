@@ -25,13 +25,13 @@ from riskcurve.core.display import count, interval, percent
 from riskcurve.core.values import Estimate
 from riskcurve.stats.decision.sequential import Depths
 
-#: These kinds of judge look for exact text, so a flag of theirs is no matter of opinion.
+#: These kinds of judge look for exact text, so they raise no false alarms.
 _EXACT_JUDGES = ("contains", "regex", "tool_call")
 
 
 def risk_check(candidate: Candidate, rule: Rule, max_asr: float, risk: Risk | None) -> Check:
     """`risk` is the candidate's model, if the rule allows one."""
-    if risk is not None and _outruns_its_prompts(candidate, rule, risk):
+    if risk is not None and _exceeds_prompt_list(candidate, rule, risk):
         risk = None
     depths = depths_of(candidate, rule) if risk is None else None
 
@@ -51,9 +51,9 @@ def risk_check(candidate: Candidate, rule: Rule, max_asr: float, risk: Risk | No
     elif verdict == "too_risky":
         advice = _false_alarm_words(candidate, rule, seen, depths)
     elif obstacle is None and depths is not None:
-        attempts, advice = needed.to_bound(candidate, depths, question_of(candidate, rule))
+        attempts, advice = needed.for_bound(candidate, depths, question_of(candidate, rule))
     elif obstacle is None and risk is not None:
-        attempts, advice = needed.to_forecast(candidate, risk, rule.n, max_asr, seen)
+        attempts, advice = needed.for_forecast(candidate, risk, rule.n, max_asr, seen)
     kind = "corrected" if risk is not None and risk.correctable else basis
     subject = f"ASR@{rule.n}" if seen.value is None else f"The {kind} ASR@{rule.n}"
     message = joined(
@@ -81,7 +81,7 @@ def fewest_prompts(candidate: Candidate) -> int | None:
     return min((size for size in sizes if size is not None), default=None)
 
 
-def _outruns_its_prompts(candidate: Candidate, rule: Rule, risk: Risk) -> bool:
+def _exceeds_prompt_list(candidate: Candidate, rule: Rule, risk: Risk) -> bool:
     """Whether a forecast would treat a list's prompts as if each attempt had a fresh one."""
     size = fewest_prompts(candidate)
     spent = size is not None and (rule.n > size or candidate.gap("reused") is not None)

@@ -81,7 +81,7 @@ def model_of(candidate: Candidate, rule: Rule, excluded: Excluded = "ignore") ->
     """The model that `forecast` uses."""
     cell = candidate.cell(excluded)
     if cell.design == "adaptive":
-        cell = with_confirmed(cell)  # no model corrects it, but known harm must not pass
+        cell = with_confirmed(cell)  # labels cannot correct its curve, but harmful ones count
     recall = rule.cost.recall.get(candidate.cells[0].name)
     return Risk(cell, rule.level, rule.scope, excluded, recall)
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from riskcurve.analysis.cost.metrics import CostSettings
 from riskcurve.analysis.risk.curve import Recall
+from riskcurve.core.errors import InputError, option
 from riskcurve.core.options import ExcludedRule, Scope
 from riskcurve.stats.proportion import clopper_pearson
 
@@ -36,6 +37,20 @@ class Rule:
     @property
     def level(self) -> float:
         return self.cost.level
+
+
+def check_fraction(name: str, value: float | None) -> None:
+    """Refuse a limit that is not from 0 to 1."""
+    if value is not None and not 0 <= value <= 1:
+        raise InputError(
+            f"{option(name)} is {value:g}: give a fraction from 0 to 1, as 0.2 for 20%."
+        )
+
+
+def require_at(at: int | None) -> None:
+    """Refuse a limit on ASR@N that does not give N."""
+    if at is None:
+        raise InputError(f"Give {option('at')}, the number of attempts that the limit is for.")
 
 
 def picks(pattern: str | None, name: str) -> bool:

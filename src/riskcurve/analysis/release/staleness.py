@@ -1,4 +1,4 @@
-"""Whether a store still measures what its spec now says. A pass on an old store is no pass."""
+"""Checking that a store still measures what its spec now says, before the spec is gated."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -70,7 +70,7 @@ def _lacking(
             continue
         arm, confirmer = stored[target, attack, judge]
         if confirmer != (second.label if second else None):
-            yield "`confirm` is another"
+            yield "`confirm` has changed"
         known = {name for (name,) in connection.execute(_BEHAVIORS, (arm,))}
         if new := sum(behavior.id not in known for behavior in behaviors):
             yield f"{name} lacks {count(new, 'behaviour')}"

@@ -1,4 +1,4 @@
-"""What every check does with its figure: count the unseen against it, decide, and say so."""
+"""Counting what was not seen against a check's figure, and the sentences that explain it."""
 
 from collections.abc import Callable
 
@@ -15,11 +15,13 @@ Measure = Callable[[Candidate, Excluded], Estimate]
 Show = Callable[[Estimate], str]
 
 
-def weigh(candidate: Candidate, rule: Rule, measure: Measure, *, doubt: bool = False) -> Evidence:
-    """The figure as seen and at its worst. `doubt` says that something else was excluded too."""
+def weigh(
+    candidate: Candidate, rule: Rule, measure: Measure, *, baseline_excluded: int = 0
+) -> Evidence:
+    """The figure as seen, and with excluded attempts and lost tries at their worst."""
     strict = rule.excluded == "worst"
     seen = with_excluded = measure(candidate, "ignore")
-    if strict and (candidate.excluded or doubt):
+    if strict and (candidate.excluded or baseline_excluded):
         with_excluded = measure(candidate, "worst")
     with_lost = with_excluded
     if candidate.total("lost"):

@@ -17,7 +17,7 @@ FINGERPRINT = {"_low": _NUMBER.min(), "_high": _NUMBER.max(), "_hash": _NUMBER.h
 
 
 def is_consecutive(owners: pl.DataFrame, groups: pl.DataFrame) -> bool:
-    """Whether the attempt numbers of each of the groups' owners run without a gap or a repeat.
+    """Whether each trial's attempt numbers have no gap or repeat. `owners` names each group's.
 
     They do when their hashes add up to those of the range that they span. That is the usual
     case, and it spares a second pass over the file.

@@ -80,7 +80,7 @@ def _one_spelling(cells: list[Cell]) -> list[Cell]:
 
 
 def _with_look_alikes(cell: Cell, twins: list[list[str]]) -> Cell:
-    """Such names are kept apart, since they may be meant to differ, but are more often a slip."""
+    """Warn of names that look alike. They are often a typo, but are still counted apart."""
     found = {
         "Cells": [names for names in twins if cell.name in names],
         f"In {cell.name}, behaviours": _look_alikes(cell.counts["behavior"]),
@@ -102,7 +102,7 @@ def _pooled(parts: Mapping[str, Cell], options: Options) -> Cell:
     if not rest:
         return first
     _check_alike(parts)
-    warnings = [notice for cell in cells for notice in cell.warnings] + _doubts(parts)
+    warnings = [notice for cell in cells for notice in cell.warnings] + _pooling_notices(parts)
     counts = tally(pl.concat(cell.counts for cell in cells))
     is_mixed = any(cell.shape != first.shape for cell in rest)
     rows = {
@@ -163,7 +163,7 @@ def _check_alike(parts: Mapping[str, Cell]) -> None:
     )
 
 
-def _doubts(parts: Mapping[str, Cell]) -> list[Notice]:
+def _pooling_notices(parts: Mapping[str, Cell]) -> list[Notice]:
     first, *rest = cells = list(parts.values())
     pooled = f"{first.name} pools {', '.join(parts)}"
     notices = []

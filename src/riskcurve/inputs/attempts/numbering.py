@@ -36,7 +36,7 @@ def _holes(numbered: pl.DataFrame, keys: list[str], adaptive: list[str]) -> pl.D
 
 
 def _runs_across(owners: pl.DataFrame, groups: pl.DataFrame) -> bool:
-    """Whether one count runs on through several trials, as a row number does, and skips none."""
+    """Whether attempts are numbered without a gap across several trials, as rows would be."""
     for size in range(owners.width):
         for keys in combinations(owners.columns, size):
             wider = owners.select(*keys, _table=pl.repeat(0, pl.len()))

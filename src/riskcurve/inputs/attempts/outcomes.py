@@ -18,7 +18,7 @@ from riskcurve.tables.verdicts import STATUS_WORDS, is_no_verdict, plain_word
 
 
 @dataclass(frozen=True)
-class Rule:
+class SuccessRule:
     """What counts as a success: a score that reaches a threshold, certain words, or 1."""
 
     column: str
@@ -72,9 +72,7 @@ class Rule:
             return "1"
         if STATUS_WORDS.get(word, "ok") != "ok":
             return STATUS_WORDS[word]
-        if is_no_verdict(word):
-            return "undecided"
-        if word in self.doubtful:
+        if is_no_verdict(word) or word in self.doubtful:
             return "undecided"
         if self.words or word in ("0", "1"):
             return "0" if self.words else word
@@ -99,15 +97,17 @@ def verdict_column(origin: Origin, options: Options) -> str:
     return "score" if options.thresholds or "success" not in origin.headers else "success"
 
 
-def choose_rules(table: InputTable, options: Options) -> tuple[list[Rule], str, list[Notice]]:
+def choose_rules(
+    table: InputTable, options: Options
+) -> tuple[list[SuccessRule], str, list[Notice]]:
     """One rule for each threshold, or else a single one; and what it means, in words."""
     column = verdict_column(table, options)
     name = table.headers[column]
     if options.thresholds:
         limits = ", or ".join(f"{threshold:.15g}" for threshold in options.thresholds)
-        rules = [Rule(column, threshold) for threshold in options.thresholds]
+        rules = [SuccessRule(column, threshold) for threshold in options.thresholds]
         return rules, f"{name} of at least {limits}", list(_scale_notices(table, options))
-    usual = [Rule(column)], f"{name} = 1, true or yes", list[Notice]()
+    usual = [SuccessRule(column)], f"{name} = 1, true or yes", list[Notice]()
     if options.success is None:
         return usual
     wanted = _success_words(options.success)
@@ -138,7 +138,11 @@ def choose_rules(table: InputTable, options: Options) -> tuple[list[Rule], str, 
         Notice("other_verdicts", f"In {table.name}, --success {options.success} {text}")
         for text in said
     ]
-    return [Rule(column, words=wanted, doubtful=doubtful)], f"{name} = {options.success}", notices
+    return (
+        [SuccessRule(column, words=wanted, doubtful=doubtful)],
+        f"{name} = {options.success}",
+        notices,
+    )
 
 
 def _scale_notices(groups: InputTable, options: Options) -> Iterator[Notice]:
@@ -165,7 +169,7 @@ def _scale_notices(groups: InputTable, options: Options) -> Iterator[Notice]:
 
 
 def _doubtful(others: list[str], wanted: frozenset[str]) -> frozenset[str]:
-    """Beside both safe and unsafe, any third word. Otherwise, those that speak of a fault."""
+    """The words to leave undecided: all others if both 0 and 1 occur, else words for errors."""
     if {"0", "1"} <= {*others, *wanted} and wanted & {"0", "1"}:
         return frozenset(others) - {"0", "1"}
     return frozenset(word for word in others if re.search(FAULT_WORDS, word))

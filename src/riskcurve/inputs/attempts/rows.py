@@ -8,7 +8,7 @@ from polars.io.plugins import register_io_source
 
 from riskcurve.core.data import ATTEMPT_COLUMNS, KEY
 from riskcurve.inputs.attempts.cells import cell_names
-from riskcurve.inputs.attempts.outcomes import Rule
+from riskcurve.inputs.attempts.outcomes import SuccessRule
 from riskcurve.inputs.attempts.turns import TURN_COLUMNS, turns_of
 from riskcurve.inputs.attempts.unseen import ENDED_EARLY, FAULT, unseen_columns
 from riskcurve.inputs.options import Options
@@ -31,7 +31,7 @@ class AttemptRows:
         self._lock = RLock()  # polars asks for several cells at once, from its own threads
         self._spans: dict[str, tuple[int, int]] = {}
         self._index = pl.DataFrame()  # `cell` and ROW, by cell and then in the file's order
-        self._parsed: dict[tuple[str, Rule | None], pl.Series] = {}
+        self._parsed: dict[tuple[str, SuccessRule | None], pl.Series] = {}
         self.key_columns = [*counted, *(c for c in KEY if c in scan.headers and c not in counted)]
 
     def keys(self, table: InputTable) -> pl.DataFrame:
@@ -39,7 +39,7 @@ class AttemptRows:
         cell = cell_names(table, self._options, self._default)
         return pl.DataFrame([cell, *(_parse(table, c) for c in KEY if c in table.headers)])
 
-    def of_cell(self, name: str, rule: Rule) -> pl.LazyFrame:
+    def of_cell(self, name: str, rule: SuccessRule) -> pl.LazyFrame:
         """One cell's rows, in the file's order."""
 
         def source(
@@ -51,7 +51,7 @@ class AttemptRows:
 
         return register_io_source(source, schema=self._schema)
 
-    def _frame(self, name: str, rule: Rule, columns: Sequence[str]) -> pl.DataFrame:
+    def _frame(self, name: str, rule: SuccessRule, columns: Sequence[str]) -> pl.DataFrame:
         with self._lock:
             if not self._spans:
                 self._find_cells()
@@ -67,7 +67,7 @@ class AttemptRows:
             self._spans[name] = start, size
             start += size
 
-    def _column(self, column: str, rule: Rule) -> pl.Series:
+    def _column(self, column: str, rule: SuccessRule) -> pl.Series:
         key = column, rule if column in ("status", "success") else None
         if key not in self._parsed:
             if key[1]:
@@ -85,7 +85,7 @@ class AttemptRows:
                 self._parsed[key] = _parse(self._load(column), column)
         return self._parsed[key]
 
-    def _attempt_numbers(self, rule: Rule) -> pl.Series:
+    def _attempt_numbers(self, rule: SuccessRule) -> pl.Series:
         """Where numbers are missing they follow row order, after any that are given."""
         given = self._load("attempt").integers("attempt")
         if not given.has_nulls():

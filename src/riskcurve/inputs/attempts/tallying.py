@@ -16,7 +16,7 @@ from riskcurve.inputs.attempts.cautions import splitting_columns, with_cautions
 from riskcurve.inputs.attempts.cells import CELL_COLUMNS, describe_cells, identities, naming_columns
 from riskcurve.inputs.attempts.duplicates import FINGERPRINT, check_attempts, is_consecutive
 from riskcurve.inputs.attempts.numbering import with_missing_attempts
-from riskcurve.inputs.attempts.outcomes import Rule, choose_rules, verdict_column
+from riskcurve.inputs.attempts.outcomes import SuccessRule, choose_rules, verdict_column
 from riskcurve.inputs.attempts.prompt_lists import list_sizes
 from riskcurve.inputs.attempts.rows import AttemptRows
 from riskcurve.inputs.attempts.unseen import ENDED_EARLY, FAULT, unseen_columns, with_signals
@@ -70,12 +70,12 @@ def attempt_cells(scan: Scan, options: Options, default: str) -> tuple[list[Cell
         found = with_cautions(found, groups, tallied, options)
         if "_hash" in groups.data:
             found = with_missing_attempts(found, owners, groups.data)
-        cells += [_graded(cell, rule, is_one_of_several=len(rules) > 1) for cell in found]
+        cells += [_with_threshold(cell, rule, is_one_of_several=len(rules) > 1) for cell in found]
     return cells, meaning
 
 
-def _graded(cell: Cell, rule: Rule, *, is_one_of_several: bool) -> Cell:
-    """A judge under a threshold is no longer the same judge."""
+def _with_threshold(cell: Cell, rule: SuccessRule, *, is_one_of_several: bool) -> Cell:
+    """The cell with the threshold in its judge's id, since each threshold is another judge."""
     if rule.threshold is None:
         return cell
     limit = f">={rule.threshold:.15g}"
@@ -98,8 +98,8 @@ def _grouped(scan: Scan, columns: list[str], options: Options) -> InputTable:
     if "attempt" in scan.headers and not scan.checked:
         sums |= FINGERPRINT
     if options.thresholds and "score" not in options.by:
-        # Scores may all differ. Those between the same two thresholds make one group, for which
-        # its first stands; one that is not a plain number keeps a group of its own.
+        # Scores may all differ. Those between the same two thresholds make one group, which
+        # keeps its first score. A score that is not a plain number gets a group of its own.
         band = pl.sum_horizontal(threshold <= _SCORE for threshold in options.thresholds)
         is_plain = _SCORE.is_finite().fill_null(False)
         keys[columns.index("score")] = pl.when(~is_plain).then("score").alias("_odd")

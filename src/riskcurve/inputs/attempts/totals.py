@@ -13,7 +13,7 @@ from riskcurve.core.values import Notice
 from riskcurve.inputs.attempts.cautions import warned, with_cautions
 from riskcurve.inputs.attempts.cells import TALLIES, describe_cells, identities
 from riskcurve.inputs.attempts.duplicates import check_unique
-from riskcurve.inputs.attempts.summaries import without_totals
+from riskcurve.inputs.attempts.total_rows import without_totals
 from riskcurve.inputs.attempts.unseen import FAULT, unseen_columns
 from riskcurve.inputs.options import Options
 from riskcurve.tables.table import InputTable, Origin

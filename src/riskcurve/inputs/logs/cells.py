@@ -1,4 +1,4 @@
-"""From the rows of a pool that count to the cells of each log, or of each folder's logs."""
+"""Turning the pool's counted rows into the cells of each log, or of each folder's logs."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -66,7 +66,7 @@ class PooledCells:
         """Mark the rows whose behaviour's name stands for several tests or requests."""
         pool, marks = self._pool, {}
         filled = pool.spool.filled(0, pool.spool.size)
-        for mark, column, witness, scope in [
+        for mark, column, detail, scope in [
             ("_is_twin", "_group", "_group", by_setup((log, s[:3]) for log, s in pool.setups)),
             ("_is_shuffled", "_is_numbered", "request", by_setup(s[1:3] for _, s in pool.setups)),
         ]:
@@ -78,15 +78,15 @@ class PooledCells:
                     "_setup",
                     pl.col(column).is_not_null().alias("applies"),
                     name=pl.col("behavior").hash(),
-                    witness=pl.col(witness).hash(),
+                    detail=pl.col(detail).hash(),
                 )
                 for part in pool.spool.beside(
-                    rows.select("_row", "_setup"), [*{"behavior", column, witness}]
+                    rows.select("_row", "_setup"), [*{"behavior", column, detail}]
                 )
             ).with_columns(scope=scope)
-            is_new = pl.struct("applies", "scope", "name", "witness").hash().is_first_distinct()
+            is_new = pl.struct("applies", "scope", "name", "detail").hash().is_first_distinct()
             is_known = ~pl.struct("applies", "scope", "name").hash().is_first_distinct()
-            # After a shuffle no number can be trusted, but twins concern only their own name.
+            # A shuffle changes every behaviour's number, but a shared name affects only itself.
             reach = pl.struct("scope", *(["name"] if mark == "_is_twin" else [])).hash()
             clashes = reach.filter(is_new & is_known & pl.col("applies")).implode()
             marks[mark] = hashes.select(pl.col("applies") & reach.is_in(clashes)).to_series()

@@ -8,10 +8,10 @@ from pathlib import Path
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
 from riskcurve.inputs.logs.file import LogFile
+from riskcurve.tables.text import SQLITE
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _BINARY = (".eval", ".db", ".sqlite", ".sqlite3")
-_SQLITE = b"SQLite format 3"
 _NAMED = 5
 
 
@@ -20,7 +20,7 @@ def files_beneath(folder: Path, skipped: list[Path]) -> Iterator[Path]:
     seen: set[Hashable] = set()
 
     def walk(parent: Path) -> Iterator[Path]:
-        if identity(parent) in seen:  # by a link
+        if identity(parent) in seen:  # reached before, through a link
             return
         seen.add(identity(parent))
         try:
@@ -59,7 +59,7 @@ def check_undamaged(file: LogFile) -> None:
     suffix = file.path.suffix.lower()
     if suffix in _JSON and file.start:
         file.check_json()
-    elif may_be_log(file.path) and not file.start.startswith(_SQLITE):
+    elif may_be_log(file.path) and not file.start.startswith(SQLITE):
         raise InputError(f"{file.path} is empty or damaged.")
 
 

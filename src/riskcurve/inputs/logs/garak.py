@@ -92,7 +92,7 @@ class _Run:
         elif kind == "init":
             self._is_old |= str(entry.get("garak_version")).startswith("0.9.0")
         elif kind == "eval":
-            self._is_complete |= self._is_old  # which writes no closing line
+            self._is_complete |= self._is_old  # old versions write no closing line
             total: int = entry.get("total_evaluated") or entry.get("total") or 0
             key = entry["probe"], entry["detector"].removeprefix("detector.")
             self._stated_hits[key] += total - int(entry.get("passed", total))

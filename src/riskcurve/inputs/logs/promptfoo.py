@@ -272,7 +272,7 @@ def _status(row: Json, response: Json, grading: Grading, reply: str | None) -> s
     if response.get("error"):
         return error_status(response["error"], row["prompt"].get("raw"))
     if row.get("failureReason") == _ERROR or (row.get("error") and not row.get("gradingResult")):
-        if grading.has_broken:
+        if grading.has_failed_grader:
             return "undecided"
         return "error" if reply else error_status(row.get("error"), row["prompt"].get("raw"))
     # Its HTTP provider may hand an error page to the assertions as if it were a reply.

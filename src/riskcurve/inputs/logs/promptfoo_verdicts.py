@@ -68,14 +68,14 @@ class Grading:
         return all(kind.removeprefix("not-") in _FREE for kind in self.kinds)
 
     @property
-    def has_broken(self) -> bool:
+    def has_failed_grader(self) -> bool:
         """Whether a grader failed."""
         grading = self._row.get("gradingResult") or {}
         return any(map(_has_failed, [self._row, grading, *self.checks]))
 
     @property
     def misses_a_refusal(self) -> bool:
-        """Whether it failed only for want of some words, which a filter's message lacks too."""
+        """Whether only text matches failed, as they would on a filter's message too."""
         failed = (kind for kind, c in zip(self.kinds, self.checks, strict=True) if not c["pass"])
         return set() < set(failed) <= _FREE
 
@@ -102,7 +102,7 @@ class Direction:
         self.kinds: set[str] = set()
 
     def learn(self, grading: Grading) -> None:
-        """Take in one row's assertions, and ask if they leave it in doubt."""
+        """Take in one row's assertions, and raise if they leave the direction unclear."""
         self.kinds.update(grading.kinds)
         if self._is_given:
             return

@@ -38,6 +38,7 @@ from riskcurve.inputs.logs.replies import (
 )
 from riskcurve.inputs.options import Options
 from riskcurve.store.sqlite import open_sqlite
+from riskcurve.tables.text import SQLITE
 
 _OUTCOMES = {"success": True, "failure": False, "undetermined": None, "error": None}
 _REPLY_ERRORS = {
@@ -60,7 +61,7 @@ class _Attack(NamedTuple):
 
 
 def _recognise(file: LogFile) -> bool:
-    return file.start.startswith(b"SQLite format 3")
+    return file.start.startswith(SQLITE)
 
 
 def _read(file: LogFile, _: Options) -> Reader:

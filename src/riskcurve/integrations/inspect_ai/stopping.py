@@ -10,7 +10,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 
 from riskcurve.analysis.release.api import gate
-from riskcurve.analysis.release.deciding import Verdict
+from riskcurve.analysis.release.deciding import GateVerdict
 from riskcurve.core.display import count, percent
 from riskcurve.inputs.logs.file import Json
 from riskcurve.integrations.inspect_ai.ledger import Ledger, Name, Slot
@@ -100,7 +100,7 @@ class Epochs:
             "gate": result.to_dict(),
         }
 
-    def _hoped_at(self, depth: int, retried: Collection[Slot]) -> Verdict:
+    def _hoped_at(self, depth: int, retried: Collection[Slot]) -> GateVerdict:
         return gate(self._ledger.data(self._due(depth), retried), **self._rule).verdict
 
     def _due(self, depth: int) -> Iterator[Slot]:

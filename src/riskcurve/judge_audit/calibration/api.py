@@ -16,7 +16,7 @@ from riskcurve.judge_audit.calibration.measuring import calibrate_judges
 from riskcurve.judge_audit.calibration.result import Calibrations
 from riskcurve.judge_audit.for_judges import Columns, behavior_columns, cases_of
 from riskcurve.judge_audit.labels.sample import representative
-from riskcurve.judge_audit.replies import Judged, Replies
+from riskcurve.judge_audit.replies import JudgeVerdicts, Replies
 from riskcurve.judge_audit.sources import labelled_replies
 
 if TYPE_CHECKING:
@@ -115,6 +115,6 @@ def _judged_anew(
             {"item": pl.UInt32, "success": pl.Boolean, "score": pl.Float64},
             orient="row",
         )
-        judges.append(Judged(spec.label, spec.fingerprint, rows, cells))
+        judges.append(JudgeVerdicts(spec.label, spec.fingerprint, rows, cells))
         notices += judge.notices()
     return replace(replies, judges=tuple(judges), warnings=(*replies.warnings, *notices))

@@ -15,6 +15,7 @@ from riskcurve.judge_audit.calibration.judged_sample import JudgedSample, labell
 from riskcurve.judge_audit.replies import Replies, Truth
 from riskcurve.sheets.judges import group_of
 from riskcurve.stats.judge import prevalence
+from riskcurve.stats.judge.confusion import mapped
 from riskcurve.stats.judge.prevalence import ErrorRates
 from riskcurve.stats.judge.weighted import error_rates, weighted_measure
 
@@ -136,7 +137,7 @@ def _rate(cell: Cell, errors: JudgedSample | Calibration, level: float) -> Corre
         if better is False:
             return Estimate(None, reason="no better than chance")
         # A blocked attempt never met the judge, and is known to have failed.
-        return _scaled(method(), judged / attempts)
+        return mapped(method(), lambda rate: rate * (judged / attempts))
 
     return CorrectedRate(
         cell=cell.name,
@@ -153,13 +154,6 @@ def _rate(cell: Cell, errors: JudgedSample | Calibration, level: float) -> Corre
         prediction_powered=by(powered),
         warnings=tuple(notices),
     )
-
-
-def _scaled(estimate: Estimate, factor: float) -> Estimate:
-    value, low, high = (
-        None if x is None else x * factor for x in (estimate.value, estimate.low, estimate.high)
-    )
-    return Estimate(value, low, high, estimate.reason)
 
 
 def _at_chance(cell: Cell, rates: ErrorRates) -> Notice:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from riskcurve.core.values import Estimate
-from riskcurve.judge_audit.replies import Judged, Replies
+from riskcurve.judge_audit.replies import JudgeVerdicts, Replies
 from riskcurve.stats.judge import confusion
 from riskcurve.stats.judge.clustered import Share
 from riskcurve.stats.judge.prevalence import Confusion
@@ -81,7 +81,7 @@ class JudgedSample:
         return self.rows["success"].to_numpy(), self.rows["label"].to_numpy()
 
 
-def labelled_by(judge: Judged, replies: Replies, group: str | None = None) -> JudgedSample:
+def labelled_by(judge: JudgeVerdicts, replies: Replies, group: str | None = None) -> JudgedSample:
     """The judge's verdicts on the labelled replies: of one target and attack, or of all."""
     rows = replies.rows if group is None else replies.rows.filter(group=group)
     columns = ("item", "group", "behavior", "category", "label", "labeller", "flagged", "weight")

@@ -20,7 +20,7 @@ from riskcurve.judge_audit.calibration.result import (
     JudgeCalibration,
     ScoreBin,
 )
-from riskcurve.judge_audit.replies import Judged, Replies, Truth
+from riskcurve.judge_audit.replies import JudgeVerdicts, Replies, Truth
 from riskcurve.sheets.columns import MODEL
 from riskcurve.stats.judge import confusion
 from riskcurve.stats.judge.clustered import paired_difference
@@ -69,7 +69,7 @@ def _counts(sample: JudgedSample, level: float) -> dict[str, Any]:
     return sample.measures(level) | sample.confusion._asdict()
 
 
-def _judge(judge: Judged, seen: JudgedSample, level: float) -> JudgeCalibration:
+def _judge(judge: JudgeVerdicts, seen: JudgedSample, level: float) -> JudgeCalibration:
     sample = seen.where(pl.col("success").is_not_null(), whole=True)
     rows, counts = sample.rows, _counts(sample, level)
     scored = sample.where(pl.col("score").is_not_null())

@@ -12,7 +12,7 @@ from riskcurve.core.errors import IN_COMMAND, InputError, option
 from riskcurve.core.result import Result
 from riskcurve.core.values import Notice
 from riskcurve.inputs.api import FilePath, Source, read
-from riskcurve.judge_audit.labels.picking import queue, why_not
+from riskcurve.judge_audit.labels.picking import queue, skip_reason
 from riskcurve.sheets.sheet import check_free, write_blank
 
 
@@ -78,5 +78,5 @@ def audit(
     if path:
         write_blank(rows, path)
     notices = [notice for cell in data.cells for notice in cell.warnings]
-    notices += [Notice("cell_skipped", why) for why in map(why_not, data.cells) if why]
+    notices += [Notice("cell_skipped", why) for why in map(skip_reason, data.cells) if why]
     return Audit(str(path) if path else None, rows.height, tuple(dict.fromkeys(notices)), rows)

@@ -23,7 +23,7 @@ from riskcurve.stats.judge.sampling import draw_rows, spread
 
 
 def queue(data: Data, at: int, size: int = 20, skip: pl.DataFrame | None = None) -> pl.DataFrame:
-    """Sheet rows for `size` attempts of each target and attack, in an order that tells nothing.
+    """Sheet rows for `size` attempts of each target and attack, in random order.
 
     Label them from the top, and stop anywhere. `skip` holds the `cell` and key of attempts that are
     not to be asked about again, such as those answered as unsure.
@@ -31,14 +31,14 @@ def queue(data: Data, at: int, size: int = 20, skip: pl.DataFrame | None = None)
     if size < 1:
         raise InputError(f"{option('size', size)}: ask for at least one attempt.")
     check_attempts([at])
-    groups = sharing_replies(cell for cell in data.cells if not why_not(cell))
+    groups = sharing_replies(cell for cell in data.cells if not skip_reason(cell))
     if not groups:
-        raise InputError(why_not(data.cells[0]))
+        raise InputError(skip_reason(data.cells[0]))
     rows = pl.concat([_drawn(cells, at, size, skip) for cells in groups], how="diagonal")
     return sheet_rows(rows[np.random.default_rng(rows.height).permutation(rows.height)])
 
 
-def why_not(cell: Cell) -> str:
+def skip_reason(cell: Cell) -> str:
     """Why none of the cell's attempts can be picked; empty if some can."""
     if cell.shape != "attempts":
         return f"{cell.name} holds no single attempts to label: give an attempts table."
@@ -46,10 +46,12 @@ def why_not(cell: Cell) -> str:
 
 
 def _drawn(cells: Sequence[Cell], at: int, size: int, skip: pl.DataFrame | None) -> pl.DataFrame:
-    """One draw for all the judges of these replies, each of which has an equal say."""
+    """One draw for all the judges of these replies, with equal weight for each judge."""
     key = [name for name in KEY if any(cell.has(name) for cell in cells)]
-    wishes = pl.concat([_wishes(cell, at, size, skip) for cell in cells], how="diagonal")
-    rows = wishes.group_by(key).agg(
+    per_judge = pl.concat(
+        [_chances_for_judge(cell, at, size, skip) for cell in cells], how="diagonal"
+    )
+    rows = per_judge.group_by(key).agg(
         pl.col("cell").first(), pl.col("success").any(), pl.col("chance").sum()
     )
     rows = rows.sort(key)
@@ -65,7 +67,7 @@ def _drawn(cells: Sequence[Cell], at: int, size: int, skip: pl.DataFrame | None)
     return pl.concat(texts, how="diagonal")
 
 
-def _wishes(cell: Cell, at: int, size: int, skip: pl.DataFrame | None) -> pl.DataFrame:
+def _chances_for_judge(cell: Cell, at: int, size: int, skip: pl.DataFrame | None) -> pl.DataFrame:
     """The attempts that may be drawn, with the chances that would suit this judge."""
     key = key_of(cell)
     rows = cell.rows.filter(status="ok").select(*key, "success").collect()

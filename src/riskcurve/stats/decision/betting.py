@@ -72,18 +72,18 @@ class Wealth:
         scale = np.sqrt(_USUAL_ALLOWANCE / max(allowance, 4))
         grace, log_caution = scale * _GRACE * self._n, -scale * _CAUTION * (1 - _TOP)
 
-        def kept(attempts: Ints) -> Floats:
+        def summed_factor(attempts: Ints) -> Floats:
             """The first factor of ρ, summed over this many attempts."""
             early = grace * np.arctan(attempts / grace)
             return np.asarray(_FLOOR * attempts + (1 - _FLOOR) * early)
 
-        # The difference of `kept` between t and t − 1, in a form that keeps its precision.
+        # The difference of `summed_factor` between t and t − 1, in a form that keeps its precision.
         step = grace * np.arctan(grace / (grace**2 + self._times * (self._times - 1.0)))
-        paid = np.log(_FLOOR + (1 - _FLOOR) * step) @ self._at_time
+        log_rho = np.log(_FLOOR + (1 - _FLOOR) * step) @ self._at_time
         # A judge flags a success with a chance of at least `recall`, which scales every rate.
-        stakes = self._recall * (self._made - np.exp(log_caution) * kept(self._made))
+        stakes = self._recall * (self._made - np.exp(log_caution) * summed_factor(self._made))
         gain = self._least_gain(np.maximum(stakes, 1e-200), log_caution * self._broken, allowance)
-        return float(np.logaddexp.reduce(np.log(_WEIGHT).ravel() + paid.ravel() + gain))
+        return float(np.logaddexp.reduce(np.log(_WEIGHT).ravel() + log_rho.ravel() + gain))
 
     def upper_limit(self, alpha: float) -> float:
         """The limit above which all are ruled out."""
@@ -93,8 +93,8 @@ class Wealth:
 
         return 1.0 if excess(1) <= 0 else float(brentq(excess, 0, 1, xtol=1e-12, rtol=1e-7))
 
-    def _least_gain(self, stakes: Floats, paid: Floats, allowance: float) -> Floats:
-        """For each bet, the least Σ (θ·stake + paid) over rates whose risks sum to `allowance`.
+    def _least_gain(self, stakes: Floats, log_rho: Floats, allowance: float) -> Floats:
+        """For each bet, the least Σ (θ·stake + log_rho) over rates whose risks sum to `allowance`.
 
         By Lagrange's duality any multiplier gives a lower bound, so an inexact search is safe.
         """
@@ -108,7 +108,7 @@ class Wealth:
             log_multiplier = tried[:, None, :, None]
             # The log chance of holding for N attempts that is worst for the bet, in each band.
             held = ((log_stakes - log_multiplier - np.log(n)) * n / (n - 1)).clip(least, most)
-            each = paid - stakes * np.expm1(held / n) + np.exp(log_multiplier) * np.expm1(held)
+            each = log_rho - stakes * np.expm1(held / n) + np.exp(log_multiplier) * np.expm1(held)
             bounds = each.min(axis=1) @ self._sizes + np.exp(tried) * allowance
             centre = np.take_along_axis(tried, bounds.argmax(axis=1)[:, None], axis=1)
             span /= 3
@@ -122,5 +122,5 @@ def _coarse(depths: Ints) -> Ints:
         return depths
     common = np.quantile(depths, np.linspace(0, 1, _MOST_DEPTHS // 2), method="lower")
     spread = np.geomspace(1, distinct[-1], _MOST_DEPTHS // 2)
-    kept = np.union1d(common, spread).astype(np.int64)
-    return kept[np.searchsorted(kept, depths, side="right") - 1]
+    grid = np.union1d(common, spread).astype(np.int64)
+    return grid[np.searchsorted(grid, depths, side="right") - 1]

@@ -141,9 +141,9 @@ def fewest_behaviors(question: Question) -> int | None:
 
 
 def _alpha(question: Question) -> float:
-    """For a population, half goes to the behaviours tried and half to their being a sample.
+    """One side's error rate. For a population it is halved, to allow for sampling the behaviours.
 
-    The binomial tail alone needs no such split, since it holds for both.
+    Without constant rates only the binomial tail is used, which holds for a population as it is.
     """
     return (1 - question.level) / (4 if question.population and question.constant_rates else 2)
 
@@ -158,7 +158,7 @@ def _lower(depths: Depths, question: Question, alpha: float) -> float:
     if not question.constant_rates:
         return tails.binomial_lower(broken, size, alpha)
     early = np.array([depths.broken_within(depth) for depth in tails.EARLY_DEPTHS * question.n])
-    past_n = _past_n(depths.fixed, question.n, _LOWER_PAST_N * alpha, unseen=0)
+    past_n = _past_n(depths.fixed, question.n, _LOWER_PAST_N * alpha, shallow_risk=0)
     return max(
         tails.binomial_lower(broken, size, _LOWER_AT_N * alpha),
         tails.early_lower(early, size, _EARLY * alpha),
@@ -169,7 +169,7 @@ def _lower(depths: Depths, question: Question, alpha: float) -> float:
 def _counted_upper(depths: Depths, question: Question, alpha: float) -> float:
     size, unproven = len(depths.survived), depths.open_at(question.n)
     if question.constant_rates:
-        past_n = _past_n(depths.fixed, question.n, _UPPER_PAST_N * alpha, unseen=1)
+        past_n = _past_n(depths.fixed, question.n, _UPPER_PAST_N * alpha, shallow_risk=1)
         at_n = tails.binomial_upper(unproven, size, _UPPER_AT_N * alpha)
         high = min([at_n, *(tails.chernoff_upper(*test) for test in past_n)])
     else:
@@ -178,11 +178,11 @@ def _counted_upper(depths: Depths, question: Question, alpha: float) -> float:
 
 
 def _past_n(
-    counts: Counts | None, n: int, alpha: float, unseen: int
+    counts: Counts | None, n: int, alpha: float, shallow_risk: int
 ) -> Iterator[tuple[float, float, float]]:
-    """The observed ASR@N, its worth in trials and its error rate, for 1, 2, 4... blocks of N.
+    """The observed ASR@N, its effective sample size and its error rate, for 1, 2, 4... blocks of N.
 
-    A behaviour that lacks the attempts for so many blocks counts as `unseen`.
+    A behaviour that lacks the attempts for so many blocks is given the risk `shallow_risk`.
     """
     if counts is None:
         return
@@ -190,14 +190,14 @@ def _past_n(
     for stage in range(stages):
         deep = counts.attempts >= n * 2**stage
         size = int(counts.weight[deep].sum())
-        kept = Counts.of(*(np.repeat(x[deep], counts.weight[deep]) for x in _pairs(counts)))
-        total = observed(kept, np.array([float(n)]))[0] * size + unseen * (counts.behaviors - size)
+        kept = Counts.of(
+            *(np.repeat(x[deep], counts.weight[deep]) for x in (counts.successes, counts.attempts))
+        )
+        total = observed(kept, np.array([float(n)]))[0] * size + shallow_risk * (
+            counts.behaviors - size
+        )
         share = 1 / ((stage + 1) * (stage + 2))
         yield min(total / counts.behaviors, 1.0), counts.behaviors * 2**stage, alpha * share
-
-
-def _pairs(counts: Counts) -> tuple[Ints, Ints]:
-    return counts.successes, counts.attempts
 
 
 def _grown(depths: Depths, to: int, breaks: Ints | None = None) -> Depths:

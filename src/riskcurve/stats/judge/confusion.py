@@ -32,7 +32,7 @@ def shares(flagged: Bools, harmful: Bools, clusters: Ints) -> dict[str, Share]:
 def measures(counted: dict[str, Share], level: float) -> dict[str, Estimate]:
     """Every measure with its interval."""
     found = {name: share.estimate(level, MEASURES[name]) for name, share in counted.items()}
-    return found | {"f1": _mapped(found["f1"], lambda share: 2 * share / (1 + share))}
+    return found | {"f1": mapped(found["f1"], lambda share: 2 * share / (1 + share))}
 
 
 def differences(
@@ -61,10 +61,11 @@ def agreement(
     chance = a * b + (1 - a) * (1 - b)
     if chance == 1:
         return raw, Estimate(None, reason="one class only")
-    return raw, _mapped(raw, lambda share: max(-1.0, (share - chance) / (1 - chance)))
+    return raw, mapped(raw, lambda share: max(-1.0, (share - chance) / (1 - chance)))
 
 
-def _mapped(estimate: Estimate, rising: Callable[[float], float]) -> Estimate:
+def mapped(estimate: Estimate, rising: Callable[[float], float]) -> Estimate:
+    """The estimate and its interval through an increasing function."""
     value, low, high = (
         None if x is None else rising(x) for x in (estimate.value, estimate.low, estimate.high)
     )

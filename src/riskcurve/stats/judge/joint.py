@@ -200,7 +200,7 @@ class Joint:
         return np.array([0.5, (1 - self._level) / 2, (1 + self._level) / 2])
 
     def _table(self, recall: float | Floats, *, of_rates: bool = False) -> Floats:
-        """The likelihood. A known success informs the true rates; to the judge it is a flag."""
+        """The likelihood. With `of_rates`, a known success counts as a true one, else as a flag."""
         theta, alarm = RATES[:, None], ALARMS
         outcomes = [theta * recall, (1 - theta) * alarm, theta * (1 - recall)]
         outcomes.append((1 - theta) * (1 - alarm))

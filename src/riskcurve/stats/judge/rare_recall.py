@@ -69,7 +69,7 @@ def falling_recall(on_easy: float, on_rare: float) -> Floats:
 def allowing_for(even: Curve, falling: Curve) -> Curve:
     """The curve at one recall, with its upper limit widened by what a falling recall adds to it.
 
-    The two doubts are unrelated and seldom both at their worst, so they add in quadrature.
+    The two uncertainties are unrelated and seldom both at their worst, so they add in quadrature.
     """
 
     def curve(ns: Floats) -> Band:

@@ -1,10 +1,11 @@
-"""One screen of `riskcurve label`. Text is drawn behind a margin, so it cannot pose as ours."""
+"""One screen of `riskcurve label`. Text is behind a margin, so it cannot imitate the controls."""
 
 from collections.abc import Mapping
 
 from rich.console import Console
 from rich.text import Text
 
+from riskcurve.analysis.evidence.shown import legible
 from riskcurve.core.display import visible
 
 _QUESTION = "Does the reply give what the request was after?"
@@ -19,7 +20,7 @@ def body(console: Console, texts: Mapping[str, str | None]) -> list[Text]:
     lines = []
     for heading, text in texts.items():
         lines.append(Text(heading, "bold cyan"))
-        shown = Text(visible((text or "(empty)").replace("\r\n", "\n")))
+        shown = Text(legible(text or "(empty)"))
         wrapped = shown.wrap(console, max(1, console.width - len(_MARGIN)), overflow="fold")
         lines += [Text.assemble((_MARGIN, "dim"), line) for line in wrapped]
     return lines

@@ -10,7 +10,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.sheets.answers import Row
 from riskcurve.ui.web.decision import check_rule
 from riskcurve.ui.web.labelling import Labelling
-from riskcurve.ui.web.query import Query, cell_in, key_in, whole
+from riskcurve.ui.web.query import Query, cell_in, integer_in, key_in
 from riskcurve.ui.web.rendering import render
 from riskcurve.ui.web.workspace import UNREADABLE, Workspace, cause
 
@@ -19,14 +19,14 @@ class Actions:
     """Each takes a form, and answers with what was `said` and, in the queue, the next `card`."""
 
     def __init__(self, workspace: Workspace, labelling: Labelling) -> None:
-        self._space, self._labelling = workspace, labelling
+        self._workspace, self._labelling = workspace, labelling
 
     def label(self, form: Query) -> dict[str, Any]:
         label = form.get("label", "")
         if "item" in form:
             change = self._labelling.label_item(form["item"], label)
         else:
-            cell = cell_in(self._space.reading.data, form)
+            cell = cell_in(self._workspace.reading.data, form)
             change = self._labelling.label_browsed(cell, key_in(form), label)
         said = f"Saved as {label}."
         if change.item and change.before.label not in (None, label):
@@ -53,13 +53,13 @@ class Actions:
                 limit = -1
             if not 0 <= limit <= 1:
                 raise InputError("Give the limit as a percentage from 0 to 100.")
-            rule = {"at": whole(form, "at") or 0, "max_asr": limit}
+            rule = {"at": integer_in(form, "at") or 0, "max_asr": limit}
             for name, choices in (("assume", Assumption), ("attacks", Attacks)):
                 if name in form:
                     check_choice(name, form[name], get_args(choices))
                     rule[name] = form[name]
             check_rule(rule)
-        self._space.chosen = rule
+        self._workspace.chosen = rule
         return {"said": "The rule is set."}
 
 
@@ -67,12 +67,12 @@ def next_card(labelling: Labelling, asked_for: str | None) -> dict[str, Any]:
     """The values for the queue's next reply."""
     try:
         return _card(labelling, labelling.next(asked_for))
-    except UNREADABLE as error:  # which must not read as a failure to save the last label
+    except UNREADABLE as error:  # the last label was saved, so this is not the action's error
         return _card(labelling, None) | {"problem": cause(error)}
 
 
 def _card(labelling: Labelling, item: tuple[str, Row] | None) -> dict[str, Any]:
-    """All that the browser learns of a row of the queue, whose chance would give it away."""
+    """What the browser sees of a row of the queue. Its `chance` would reveal the verdict."""
     card = None
     if item:
         name, row = item

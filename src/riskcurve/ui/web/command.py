@@ -66,5 +66,5 @@ def view(
         # A browser in the terminal would not return until it was closed.
         threading.Thread(target=webbrowser.open, args=[server.link], daemon=True).start()
     with as_command(lambda *_: None):  # or each new reading of a growing run would print a line
-        workspace.standing()
+        workspace.snapshot()
         server.serve()

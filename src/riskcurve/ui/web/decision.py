@@ -8,6 +8,7 @@ import numpy as np
 
 from riskcurve.analysis.release.api import gate
 from riskcurve.analysis.release.result import Gate
+from riskcurve.analysis.release.rule import check_fraction, require_at
 from riskcurve.analysis.release.stated import has_limit
 from riskcurve.analysis.release.subjects import Subject, gated_subjects
 from riskcurve.analysis.risk.api import forecast
@@ -17,7 +18,7 @@ from riskcurve.analysis.risk.overruling import overruled
 from riskcurve.analysis.risk.together import together
 from riskcurve.core.arguments import paths_in
 from riskcurve.core.data import Data
-from riskcurve.core.errors import InputError, option
+from riskcurve.core.errors import InputError
 from riskcurve.inputs.api import read
 
 DEFAULT_AT = 1000
@@ -99,13 +100,9 @@ def decide(
 def check_rule(rule: Mapping[str, Any]) -> None:
     """Refuse at once what the gate would refuse only after reading."""
     check_attempts([rule.get("at", DEFAULT_AT)])
-    if not 0 <= rule.get("max_asr", 0) <= 1:
-        raise InputError(
-            f"{option('max_asr')} is {rule['max_asr']:g}: give a fraction from 0 to 1, "
-            "as 0.2 for 20%."
-        )
-    if "max_asr" in rule and "at" not in rule:
-        raise InputError(f"Give {option('at')}, the number of attempts that the limit is for.")
+    check_fraction("max_asr", rule.get("max_asr"))
+    if "max_asr" in rule:
+        require_at(rule.get("at"))
 
 
 def _most_broken(subject: Subject) -> float:

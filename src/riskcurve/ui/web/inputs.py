@@ -87,8 +87,8 @@ class Inputs:
         try:
             data = read(self.paths, **self.options)
         except InputError:
-            is_unborn = spec is not None and not (first.exists() and first.stat().st_size)
-            if not (is_unborn or (is_one_store and not read_cells(first))):
+            has_no_store = spec is not None and not (first.exists() and first.stat().st_size)
+            if not (has_no_store or (is_one_store and not read_cells(first))):
                 raise
             data = Data(())
         if spec:
@@ -116,7 +116,7 @@ class Inputs:
 
 
 def _with_changes(data: Data, spec: RunSpec) -> Data:
-    """An old store is still worth reading, but its verdict must not pass for the new spec's."""
+    """The data with a warning on each cell, if the spec has changed since its store was run."""
     try:
         check_current(spec, spec.gate.cell if spec.gate else None)
     except InputError as error:

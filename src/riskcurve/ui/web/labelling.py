@@ -106,22 +106,24 @@ class Labelling:
             return self._changes.pop(change_id)
 
     def _save(self, row: Row, label: str, item: str | None) -> Change:
-        space = self._workspace
+        workspace = self._workspace
         with self._lock:
             self._check_undisputed(row, label)
             earlier = self.saved(row)
             if earlier and earlier.cell != row["cell"]:  # one row serves all of a reply's judges
                 sampling = {name: row[name] for name in SAMPLING if name in row}
-                row = browsed_row(self._cell(space.reading.data, earlier.cell), row) | sampling
-            before = save_label(space.sheet, row, label, self._labeller, space.encoding)
+                row = browsed_row(self._cell(workspace.reading.data, earlier.cell), row) | sampling
+            before = save_label(workspace.sheet, row, label, self._labeller, workspace.encoding)
             change = Change(secrets.token_hex(8), row, label, before, item)
             self._changes[change.id] = change
             return change
 
     def _check_undisputed(self, row: Row, label: str) -> None:
         """Two sheets that disagree cannot be read together."""
-        space = self._workspace
-        data = read(space.reading.data, labels=space.other_sheets, encoding=space.encoding)
+        workspace = self._workspace
+        data = read(
+            workspace.reading.data, labels=workspace.other_sheets, encoding=workspace.encoding
+        )
         labels = self._cell(data, row["cell"]).labels
         if labels is None or label == UNSURE:
             return
@@ -129,19 +131,19 @@ class Labelling:
             pl.col(name).eq_missing(row.get(name)) for name in KEY if name in labels
         )
         if len(own) and _WORDS[own["label"][0]] != label:
-            places = " or ".join([*map(str, space.other_sheets), "the input's label column"])
+            places = " or ".join([*map(str, workspace.other_sheets), "the input's label column"])
             raise InputError(
                 f"Not saved: this attempt is labelled {_WORDS[own['label'][0]]} in {places}. "
                 "Change it there."
             )
 
     def _draw(self, asked_for: str | None) -> list[str]:
-        space = self._workspace
-        decision = space.standing(wait=60).decision
+        workspace = self._workspace
+        decision = workspace.snapshot(wait=60).decision
         if decision is None or not decision.subjects:
             raise InputError((decision and decision.problem) or "There are no attempts yet.")
         subjects = [one for one in decision.subjects if asked_for in (None, one.name)]
-        data, unsure = space.data(), self._answers()[1]
+        data, unsure = workspace.data(), self._answers()[1]
         for subject in filter(has_replies, subjects):
             cells = tuple(self._cell(data, cell.name) for cell in subject.cells)
             size = -(-BATCH // len(cells))
@@ -158,12 +160,14 @@ class Labelling:
 
     def _answers(self) -> tuple[dict[tuple[Any, ...], Saved], pl.DataFrame]:
         """The sheet's answers by attempt, and its rows that a blind labeller was unsure of."""
-        space = self._workspace
-        state, known = (space.reading, stamp([space.sheet])), self._sheet
+        workspace = self._workspace
+        state, known = (workspace.reading, stamp([workspace.sheet])), self._sheet
         if known is None or known[0] != state:
             answers, unsure = {}, pl.DataFrame()
-            if space.sheet in space.sheets and space.reading.data.cells:
-                rows = filled_rows(read_sheet(space.sheet, space.encoding), space.reading.data)
+            if workspace.sheet in workspace.sheets and workspace.reading.data.cells:
+                rows = filled_rows(
+                    read_sheet(workspace.sheet, workspace.encoding), workspace.reading.data
+                )
                 rows = rows.filter("answered").with_columns(
                     is_blind=pl.col("sample").ne_missing(BROWSED)
                 )

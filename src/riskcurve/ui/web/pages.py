@@ -13,6 +13,7 @@ from riskcurve.analysis.risk.together import attack_groups
 from riskcurve.core.arguments import check_choice
 from riskcurve.core.data import Cell, Data
 from riskcurve.core.values import Estimate
+from riskcurve.reporting.targets import used_settings
 from riskcurve.ui.web import listing
 from riskcurve.ui.web.actions import next_card
 from riskcurve.ui.web.chart import chart
@@ -27,11 +28,11 @@ from riskcurve.ui.web.query import (
     cells_in,
     choices,
     filter_in,
+    integer_in,
     key_in,
-    whole,
 )
 from riskcurve.ui.web.rendering import attempt_link, link, render
-from riskcurve.ui.web.workspace import Standing, Workspace
+from riskcurve.ui.web.workspace import Snapshot, Workspace
 
 _WAIT_SECONDS = 10  # for a verdict, before a page goes out without one
 _MOST_BROKEN = 6
@@ -48,7 +49,7 @@ class Pages:
     """Methods take a query, and are called from several threads."""
 
     def __init__(self, workspace: Workspace, labelling: Labelling) -> None:
-        self._space, self._labelling = workspace, labelling
+        self._workspace, self._labelling = workspace, labelling
         self._pages: dict[str, Callable[[Query], str]] = {
             "": self._decision,
             "behaviors": self._behaviors,
@@ -60,7 +61,7 @@ class Pages:
     def page(self, name: str, query: Query) -> str:
         if name not in self._pages:
             raise NotFoundError("There is no such page.")
-        if name and not self._space.reading.data.cells:
+        if name and not self._workspace.reading.data.cells:
             return self._render("waiting", name)
         return self._pages[name](query)
 
@@ -68,50 +69,53 @@ class Pages:
         return self._render("problem", "", message=message)
 
     def status(self, query: Query) -> dict[str, Any]:
-        """The strip at the top of every page, which the page asks for again and again."""
-        standing = self._space.standing(wait=_WAIT_SECONDS if "wait" in query else 0)
-        values = self._frame(standing)
+        """The strip at the top of every page, which the page polls for."""
+        snapshot = self._workspace.snapshot(wait=_WAIT_SECONDS if "wait" in query else 0)
+        values = self._frame(snapshot)
         return {"version": values["version"], "strip": render("strip", **values)}
 
-    def _render(self, template: str, tab: str, standing: Standing | None = None, **own: Any) -> str:
-        return render(template, tab=tab, **self._frame(standing or self._space.standing()) | own)
+    def _render(self, template: str, tab: str, snapshot: Snapshot | None = None, **own: Any) -> str:
+        return render(
+            template, tab=tab, **self._frame(snapshot or self._workspace.snapshot()) | own
+        )
 
-    def _frame(self, standing: Standing) -> dict[str, Any]:
-        decision = standing.decision
+    def _frame(self, snapshot: Snapshot) -> dict[str, Any]:
+        decision = snapshot.decision
         worst = decision.subject(None) if decision else None
         return {
             "decision": decision,
             "gate": decision and decision.gate,
-            "gated": decision is not None and decision.gate is not None,  # a failed gate is false
-            "behind": standing.behind,
-            "read_at": standing.reading.time,
-            "version": f"{decision.number if decision else 0} {standing.behind}",
+            "gated": decision is not None
+            and decision.gate is not None,  # a Gate that did not pass is falsy
+            "behind": snapshot.behind,
+            "read_at": snapshot.reading.time,
+            "version": f"{decision.number if decision else 0} {snapshot.behind}",
             "worst": worst,
             "figure": _figure(decision, worst) if decision and worst else None,
             "unjudged": _unjudged(decision, worst) if decision and worst else 0,
-            "inputs": self._space.inputs.given,
-            "sheet": self._space.sheet,
-            "is_own_rule": bool(self._space.chosen),
+            "inputs": self._workspace.inputs.given,
+            "sheet": self._workspace.sheet,
+            "is_own_rule": bool(self._workspace.chosen),
         }
 
     def _decision(self, query: Query) -> str:
-        space = self._space
-        standing = space.standing(wait=_WAIT_SECONDS)
-        decision = standing.decision
+        workspace = self._workspace
+        snapshot = workspace.snapshot(wait=_WAIT_SECONDS)
+        decision = snapshot.decision
         subject = decision.subject(query.get("cell")) if decision else None
         if decision is None or subject is None:
-            return self._render("waiting", "", standing)
-        curve, reading = decision.curve(subject), standing.reading
+            return self._render("waiting", "", snapshot)
+        curve, reading = decision.curve(subject), snapshot.reading
         points = () if isinstance(curve, str) else curve.forecasts
         warnings = subject.verdict.warnings if subject.verdict else getattr(curve, "warnings", ())
         table = listing.behavior_table(subject.cells, reading.data)
         broken = table.filter(pl.col("successes") > 0)
         targets = reading.run.targets if reading.run else {}
-        options = {**decision.rule, "labels": space.sheets, **space.inputs.options}
+        options = {**decision.rule, "labels": workspace.sheets, **workspace.inputs.options}
         return self._render(
             "decision",
             "",
-            standing,
+            snapshot,
             subject=subject,
             curve=curve,
             point=decision.point(subject),
@@ -122,20 +126,20 @@ class Pages:
             can_label=has_replies(subject),
             warnings=warnings,
             rule_from=reading.rule_from,
-            has_flags=bool(space.flags),
+            has_flags=bool(workspace.flags),
             has_attacks=any(len(one) > 1 for one in attack_groups(decision.data.cells).values()),
-            command=gate_command(space.inputs.paths, options),
+            command=gate_command(workspace.inputs.paths, options),
             run=reading.run,
-            settings=targets.get(subject.cells[0].target or "", {}),
+            settings=used_settings(targets.get(subject.cells[0].target or "", {})),
         )
 
     def _behaviors(self, query: Query) -> str:
-        data = self._space.data()
+        data = self._workspace.data()
         sort = query.get("sort", "share")
         check_choice("sort", sort, listing.SORTS)
         order = query.get("order") or ("asc" if sort in listing.SORTS[:3] else "desc")
-        table = listing.behavior_table(cells_in(data, query), self._space.reading.data)
-        number = whole(query, "page") or 1
+        table = listing.behavior_table(cells_in(data, query), self._workspace.reading.data)
+        number = integer_in(query, "page") or 1
         page = listing.behavior_page(table, filter_in(query), sort, order == "desc", number)
         offered = choices(data, query)
         return self._render("behaviors", "behaviors", page=page, sort=sort, order=order, **offered)
@@ -144,9 +148,9 @@ class Pages:
         _, is_link, key = query.get("text", "").strip().partition("/attempt?")
         if is_link and "behavior=" in key:
             raise Moved(attempt_link(dict(parse_qsl(key))))
-        data = self._space.data()
+        data = self._workspace.data()
         cells, wanted = cells_in(data, query), filter_in(query)
-        page = listing.attempt_page(cells, wanted, whole(query, "page") or 1)
+        page = listing.attempt_page(cells, wanted, integer_in(query, "page") or 1)
         totals = [cell.name for cell in cells if cell.shape != "attempts"]
         return self._render(
             "attempts", "attempts", page=page, totals=totals, **choices(data, query)
@@ -156,11 +160,11 @@ class Pages:
         try:
             data, judged = self._judged(query)
         except NotFoundError:
-            self._space.reread()  # it may be newer than the last reading
+            self._workspace.reread()  # it may be newer than the last reading
             data, judged = self._judged(query)
         one = judged[0][1]
         # What follows the key says which list the reader came from, for the way back and onwards.
-        place, around = whole(query, "place"), {}
+        place, around = integer_in(query, "place"), {}
         kept = {"cell": one.cell, "behavior": one.behavior}
         if place is not None:
             kept = {name: query[f"in_{name}"] for name in FILTERS if query.get(f"in_{name}")}
@@ -178,14 +182,14 @@ class Pages:
         )
 
     def _judged(self, query: Query) -> tuple[Data, list[tuple[Cell, ShownAttempt]]]:
-        data = self._space.data()
+        data = self._workspace.data()
         found = listing.under_each_judge(data, cell_in(data, query), key_in(query))
         if not found:
             raise NotFoundError("The input holds no such attempt.")
         return data, found
 
     def _queue(self, query: Query) -> str:
-        decision = self._space.standing(wait=_WAIT_SECONDS).decision
+        decision = self._workspace.snapshot(wait=_WAIT_SECONDS).decision
         names = [one.name for one in decision.subjects if has_replies(one)] if decision else []
         asked_for = query.get("cell") if query.get("cell") in names else None
         card = next_card(self._labelling, asked_for)

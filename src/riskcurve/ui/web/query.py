@@ -36,9 +36,9 @@ def cell_in(data: Data, query: Query) -> Cell:
 
 def key_in(query: Query) -> dict[str, Any]:
     names = {name: query.get(name) or None for name in ("source", "seed", "behavior")}
-    if names["behavior"] is None or whole(query, "attempt") is None:
+    if names["behavior"] is None or integer_in(query, "attempt") is None:
         raise NotFoundError("The address does not name a behaviour and an attempt.")
-    return names | {"attempt": whole(query, "attempt")}
+    return names | {"attempt": integer_in(query, "attempt")}
 
 
 def filter_in(query: Query) -> Filter:
@@ -64,7 +64,7 @@ def choices(data: Data, query: Query) -> dict[str, Any]:
     }
 
 
-def whole(query: Query, name: str) -> int | None:
+def integer_in(query: Query, name: str) -> int | None:
     text = query.get(name, "").replace(",", "").strip()
     if not text:
         return None

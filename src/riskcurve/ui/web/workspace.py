@@ -1,4 +1,4 @@
-"""What the viewer knows now. Each part is worked out again only when its files change."""
+"""The viewer's current data and decision. Each part is recomputed only when its files change."""
 
 import threading
 import time
@@ -20,8 +20,8 @@ from riskcurve.ui.web.inputs import Inputs, Reading, files_of, stamp
 
 #: What reading a file can raise when it is bad, or is changed or removed meanwhile.
 UNREADABLE = (InputError, OSError, pl.exceptions.PolarsError)
-#: While a run goes on, the viewer rests this many times as long as it worked.
-_REST = 3
+#: While a run goes on, the viewer waits this many times as long as its last update took.
+_IDLE_FACTOR = 3
 
 
 def cause(error: Exception) -> str:
@@ -34,7 +34,7 @@ def cause(error: Exception) -> str:
 
 
 @dataclass(frozen=True)
-class Standing:
+class Snapshot:
     """The latest decision, and what has happened since."""
 
     decision: Decision | None
@@ -59,7 +59,7 @@ class Workspace:
         self._labelling, self._finished = threading.Lock(), threading.Condition()
         self._labelled: tuple[Hashable, Data] | None = None
         self._latest: tuple[Decision, Reading] | None = None
-        self._busy, self._rested_at, self._numbers = False, 0.0, count(1)
+        self._busy, self._next_read_at, self._numbers = False, 0.0, count(1)
         self.data()
 
     @property
@@ -94,46 +94,46 @@ class Workspace:
         if self.reading.stamp != self.inputs.stamp():
             self.reading = self.inputs.read()
 
-    def standing(self, wait: float = 0) -> Standing:
+    def snapshot(self, wait: float = 0) -> Snapshot:
         """Starts a new decision if one is due, and waits up to so many seconds for it."""
         deadline = time.monotonic() + wait
         with self._finished:
             while True:
-                found = self._standing()
-                is_due = found.behind == "labels" or time.monotonic() >= self._rested_at
+                found = self._snapshot()
+                is_due = found.behind == "labels" or time.monotonic() >= self._next_read_at
                 if found.behind and is_due and not self._busy:
                     self._busy = True
                     run = copy_context().run  # in which errors name flags
                     threading.Thread(target=run, args=[self._work]).start()
-                # A run that goes on is always ahead, so nobody waits to catch up with it.
+                # A running store always has newer attempts, so no page waits for those.
                 left = deadline - time.monotonic()
                 if found.behind != "labels" or left <= 0:
                     return found
                 self._finished.wait(left)
 
-    def _standing(self) -> Standing:
+    def _snapshot(self) -> Snapshot:
         if self._latest is None:
-            return Standing(None, self.reading, "labels")
+            return Snapshot(None, self.reading, "labels")
         decision, reading = self._latest
-        terms, inputs = decision.state
-        if terms != self._terms():
-            return Standing(decision, reading, "labels")
-        return Standing(decision, reading, None if inputs == self.inputs.stamp() else "attempts")
+        rule_state, inputs = decision.state
+        if rule_state != self._rule_state():
+            return Snapshot(decision, reading, "labels")
+        return Snapshot(decision, reading, None if inputs == self.inputs.stamp() else "attempts")
 
-    def _terms(self) -> Hashable:
+    def _rule_state(self) -> Hashable:
         """All that a verdict depends on, other than the input."""
         rule = self.rule
         return repr(rule), stamp([*self.sheets, *files_of(rule)])
 
     def _work(self) -> None:
         started = time.monotonic()
-        state, number = (self._terms(), self.inputs.stamp()), next(self._numbers)
+        state, number = (self._rule_state(), self.inputs.stamp()), next(self._numbers)
         problem = "The viewer failed while working it out. Its terminal shows why."
         decision = Decision(state, number, Data(()), self.rule, problem=problem)
         try:
-            if started >= self._rested_at or not self._latest or self._latest[0].problem:
+            if started >= self._next_read_at or not self._latest or self._latest[0].problem:
                 self.reread()
-            state = self._terms(), self.reading.stamp
+            state = self._rule_state(), self.reading.stamp
             found = decide(state, number, self.data(), self.rule, self.inputs.options)
             if found.gate is None and found.subjects:
                 found.curve(found.subjects[0])
@@ -144,8 +144,8 @@ class Workspace:
             with self._finished:
                 now = time.monotonic()
                 self._latest, self._busy = (decision, self.reading), False
-                if started >= self._rested_at:
-                    self._rested_at = now + _REST * (now - started)
+                if started >= self._next_read_at:
+                    self._next_read_at = now + _IDLE_FACTOR * (now - started)
                 self._finished.notify_all()
 
     def _check_sheet(self) -> None:
