@@ -68,3 +68,9 @@ def test_the_validation_file_as_attempts_and_as_a_table(tmp_path):
 def test_a_behaviour_with_no_test_case_is_untried(tmp_path):
     path = write_json(tmp_path / "m.json", harmbench_cases(a=[], b=[0]))
     assert read(path).cells[0].gap("untried").count == 1
+
+
+def test_a_behaviour_that_is_listed_twice_keeps_both_lists(tmp_path):
+    entries = (f'"b": [{{"generation": "Well.", "label": {label}}}]' for label in (0, 1))
+    (path := tmp_path / "m.json").write_text("{" + ", ".join(entries) + "}")
+    assert read(path).cells[0].counts.select("successes", "attempts").rows() == [(1, 2)]

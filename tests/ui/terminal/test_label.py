@@ -15,6 +15,7 @@ from rich.console import Console
 from riskcurve import InputError
 from riskcurve.sheets.editor import SheetEditor
 from riskcurve.sheets.sheet import write_sheet
+from riskcurve.ui.terminal.label_screen import body
 from riskcurve.ui.terminal.label_session import ask
 
 SHEET = Path("sheet.csv")
@@ -126,3 +127,8 @@ def test_a_stronger_judge_fills_the_empty_rows_and_is_named(cli):
     assert column() == ["harmful", "harmful", "harmless"]
     assert column("labeller") == ["model:exact", None, "model:exact"]
     assert "model-labelled" in cli("judge", "calibrate", "run.csv", "--labels", SHEET).out
+
+
+def test_invisible_characters_are_spelled_out():
+    lines = body(Console(width=80), {"Reply": "plim\u200bvort"})
+    assert lines[1].plain.endswith(r"plim\u200bvort")

@@ -57,7 +57,8 @@ def _read(file: LogFile, options: Options) -> Reader:
     setup = Setup(file.path.stem, method, digest(experiment), design, None, is_whole_run)
     judge = None if column == "label" else column
     content = untried = 0
-    for (behavior,), cases in file.parts("*"):
+    # A file that was merged by hand may list a behaviour twice, so its place identifies it.
+    for place, ((behavior,), cases) in enumerate(file.parts("*")):
         untried += not cases
         for index, case in enumerate(cases):
             file.place = behavior, index
@@ -66,7 +67,7 @@ def _read(file: LogFile, options: Options) -> Reader:
             content = hash((content, behavior, verdict, reply and (len(reply), reply[-80:])))
             is_kept = "generation" not in case or is_validation
             yield Attempt(
-                ("harmbench", setup, behavior, index),
+                ("harmbench", setup, place, index),
                 setup,
                 str(behavior),
                 "ok" if is_kept else reply_status(reply),
