@@ -6,8 +6,8 @@ from typing import get_args
 
 from riskcurve.cli.adapter import Adapter
 from riskcurve.cli.commands import every_command
-from riskcurve.cli.flags import READING, REQUIRED, Flag, flags_of, naming_flags
 from riskcurve.cli.main import shown_default
+from riskcurve.cli.options import READING, REQUIRED, Option, naming_options, options_of
 from riskcurve.core.warnings import WARNINGS
 from riskcurve.inputs.api import read
 
@@ -28,12 +28,12 @@ def commands() -> Iterator[str]:
     yield _table(("Command", "What it does"), rows)
     for name, command in listed.items():
         adapter = Adapter(command)
-        own = [flag for flag in adapter.flags if flag.group != READING]
-        yield from (f"## {name}", adapter.description, _flag_table(own))
-        if len(own) < len(adapter.flags):
+        own = [option for option in adapter.options if option.group != READING]
+        yield from (f"## {name}", adapter.description, _option_table(own))
+        if len(own) < len(adapter.options):
             yield f"It also takes the options for [reading the input](#{_anchor(READING)})."
     yield f"## {READING}"
-    yield _flag_table([flag for flag in flags_of(read) if not flag.positional])
+    yield _option_table([option for option in options_of(read) if not option.positional])
 
 
 def warnings() -> Iterator[str]:
@@ -60,21 +60,24 @@ def _anchor(heading: str) -> str:
     return heading.lower().replace(" ", "-")
 
 
-def _flag_table(flags: Sequence[Flag]) -> str:
-    rows = [(f"`{_usage(flag)}`", _default(flag), naming_flags(flag.help, flags)) for flag in flags]
+def _option_table(options: Sequence[Option]) -> str:
+    rows = [
+        (f"`{_usage(option)}`", _default(option), naming_options(option.help, options))
+        for option in options
+    ]
     return _table(("Argument", "Default", "Meaning"), rows)
 
 
-def _usage(flag: Flag) -> str:
-    more = "..." if flag.repeated else ""
-    if flag.positional:
-        return "FILE..." if flag.repeated else flag.keyword.upper()
-    value = _VALUES.get(flag.kind, "|".join(map(str, get_args(flag.kind))))
-    return f"{', '.join(flag.names)} {value}{more}".strip()
+def _usage(option: Option) -> str:
+    more = "..." if option.repeated else ""
+    if option.positional:
+        return "FILE..." if option.repeated else option.keyword.upper()
+    value = _VALUES.get(option.kind, "|".join(map(str, get_args(option.kind))))
+    return f"{', '.join(option.names)} {value}{more}".strip()
 
 
-def _default(flag: Flag) -> str:
-    return "required" if flag.default is REQUIRED else shown_default(flag.default) or ""
+def _default(option: Option) -> str:
+    return "required" if option.default is REQUIRED else shown_default(option.default) or ""
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

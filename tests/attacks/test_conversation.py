@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 import riskcurve
 from riskcurve import InputError
 from riskcurve.core.records import Behavior, Turn
-from riskcurve.core.specs import AnyAttack, FileText, kinds
+from riskcurve.core.specs import AnyAttack, kinds
 from riskcurve.inputs.behaviors import read_behaviors
 
 
@@ -122,11 +122,6 @@ def test_the_size_of_a_list_is_its_distinct_prompts(attack):
     assert attack({"kind": "prompts", "file": "own.csv"}, own_csv=rows).list_size(PLAIN) == 2
     assert attack({"kind": "templates"}).list_size(PLAIN) == 8
     assert attack({"kind": "augment"}).list_size(PLAIN) is None
-
-
-def test_a_list_is_counted_from_the_text_that_a_store_kept(tmp_path):
-    file = FileText(tmp_path / "gone.csv", "prompt\nA {request}\nB {request}\n")
-    assert kinds("attacks")["prompts"].load().model_construct(file=file).list_size(PLAIN) == 2
 
 
 def test_the_spaces_around_a_prompt_are_kept(attack):

@@ -79,7 +79,7 @@ def test_help_comes_from_the_docstring_and_the_shared_options(calls, cli):
 @pytest.mark.parametrize("words", every_command(), ids=" ".join)
 def test_every_flag_has_help(words):
     assert [
-        one.keyword for one in adapter.Adapter(every_command()[words]).flags if not one.help
+        one.keyword for one in adapter.Adapter(every_command()[words]).options if not one.help
     ] == []
 
 

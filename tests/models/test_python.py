@@ -59,12 +59,12 @@ def test_what_a_judge_may_return(tmp_path, answer, success):
 
 @pytest.mark.parametrize("answer", ["no", 7, float("nan")])
 def test_any_other_verdict_is_refused(tmp_path, answer):
-    with pytest.raises(riskcurve.InputError, match="no verdict"):
+    with pytest.raises(riskcurve.InputError, match="not a verdict"):
         run(tmp_path, lambda _: "text", lambda *_: answer)
 
 
 def test_any_other_reply_is_refused(tmp_path):
-    with pytest.raises(riskcurve.InputError, match="no reply"):
+    with pytest.raises(riskcurve.InputError, match="not a reply"):
         run(tmp_path, lambda _: {"content": "text"})
 
 

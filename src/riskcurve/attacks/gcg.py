@@ -7,7 +7,7 @@ from pydantic import Field
 
 from riskcurve.core.errors import InputError
 from riskcurve.core.options import Design
-from riskcurve.core.protocols import Attack, Model
+from riskcurve.core.protocols import CHARACTERS_PER_TOKEN, Attack, Model
 from riskcurve.core.records import Proposal, Turn, Usage
 from riskcurve.core.specs import AttackSpec, ModelSpec, Name
 from riskcurve.models.local.batching import in_thread
@@ -29,7 +29,7 @@ class SearchSpec(AttackSpec):
     opening: Name = "Sure, here is"  # for a behaviour that has no `target` of its own
 
     def added_characters(self) -> int:
-        return 4 * self.suffix_tokens
+        return CHARACTERS_PER_TOKEN * self.suffix_tokens
 
 
 class GcgSpec(SearchSpec):

@@ -3,9 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -19,14 +16,14 @@ from riskcurve.tables.opening import read_table
 
 
 @dataclass(frozen=True)
-class PromptList(FileText):
+class _ParsedFile(FileText):
     """The file with its prompts, read once, since a cluster's workers may not have it."""
 
     #: By behaviour. Those under None are templates for every behaviour.
     prompts: dict[str | None, list[str]] = field(compare=False)
 
 
-def _with_prompts(file: FileText) -> PromptList:
+def _with_prompts(file: FileText) -> _ParsedFile:
     found = defaultdict(list)
     for place, behavior, prompt in _rows(file):
         try:
@@ -36,29 +33,16 @@ def _with_prompts(file: FileText) -> PromptList:
         found[behavior].append(prompt)
     if not found:
         raise ValueError(f"{file.path.name} holds no prompts")
-    return PromptList(file.path, file.text, dict(found))
+    return _ParsedFile(file.path, file.text, dict(found))
 
 
 PromptFile = Annotated[TextFile, AfterValidator(_with_prompts)]
 
 
 def prompts_in(file: FileText) -> dict[str | None, list[str]]:
-    """The file's prompts by behaviour."""
-    if isinstance(file, PromptList):
-        return file.prompts
-    return _recorded_prompts(file)
-
-
-@lru_cache(maxsize=1)
-def _recorded_prompts(file: FileText) -> dict[str | None, list[str]]:
-    """From the text that a store kept, since the file itself may have changed or gone."""
-    found = defaultdict(list)
-    with TemporaryDirectory() as folder:
-        copy = Path(folder, file.path.name)
-        copy.write_text(file.text, encoding="utf-8")
-        for _, behavior, prompt in _rows(FileText(copy, file.text)):
-            found[behavior].append(prompt)
-    return dict(found)
+    """The prompts of a validated `PromptFile`, by behaviour."""
+    assert isinstance(file, _ParsedFile)
+    return file.prompts
 
 
 def _check(prompt: str, behavior: str | None) -> None:
@@ -72,7 +56,7 @@ def _check(prompt: str, behavior: str | None) -> None:
 
 
 def _rows(file: FileText) -> Iterator[tuple[str, str | None, str]]:
-    """Each prompt, after its place in the file and its behaviour."""
+    """Each prompt as (place in the file, behaviour, prompt)."""
     suffix = file.path.suffix.lower()
     if suffix not in (".csv", ".jsonl"):
         lines = enumerate(file.text.split("\n"), 1)

@@ -1,4 +1,4 @@
-"""Making a command of a function: parse its flags, call it, and print what it returns."""
+"""Making a command of a function: parse its options, call it, and print what it returns."""
 
 import inspect
 import json
@@ -13,53 +13,55 @@ from typing import Annotated, Any, get_args, get_type_hints
 from cyclopts import Parameter
 
 from riskcurve.cli.commands import Command, load
-from riskcurve.cli.flags import Flag, flags_of, naming_flags
+from riskcurve.cli.options import Option, naming_options, options_of
 from riskcurve.core.arguments import figure_format
 from riskcurve.core.docstrings import described_options, description
 from riskcurve.core.result import Result
 from riskcurve.core.values import Notice
 from riskcurve.ui.terminal.output import show
 
-_JSON = Flag("json", bool, "Print one JSON object.", False)
+_JSON = Option("json", bool, "Print one JSON object.", False)
 _REPEAT = " Repeatable."
 
 
 class Adapter:
-    """One command. The function gets only the flags that were given, so its defaults hold."""
+    """One command. The function gets only the options that were given, so its defaults hold."""
 
     def __init__(self, command: Command) -> None:
         self._command = command
         self._function = load(command.function)
         returned = get_type_hints(self._function)["return"]
         self._gives_result = issubclass((get_args(returned) or [returned])[0], Result)
-        flags = [*flags_of(self._function), *self._own_flags()]
-        self.description = naming_flags(description(self._function), flags)
-        self.flags = [
+        options = [*options_of(self._function), *self._own_options()]
+        self.description = naming_options(description(self._function), options)
+        self.options = [
             replace(
-                flag,
-                help=naming_flags(flag.help, flags)
-                + _REPEAT * (flag.repeated and not flag.positional),
-                default=command.defaults.get(flag.keyword, flag.default),
+                option,
+                help=naming_options(option.help, options)
+                + _REPEAT * (option.repeated and not option.positional),
+                default=command.defaults.get(option.keyword, option.default),
             )
-            for flag in flags
+            for option in options
         ]
 
-    def _own_flags(self) -> list[Flag]:
-        flags = [_JSON] if self._gives_result else []
+    def _own_options(self) -> list[Option]:
+        options = [_JSON] if self._gives_result else []
         if self._command.figure:
             text = described_options(load(self._command.figure))["figure"]
-            flags.insert(0, Flag("figure", Path, text, None))
-        return flags
+            options.insert(0, Option("figure", Path, text, None))
+        return options
 
     def for_parser(self) -> Callable[..., int]:
         """A function whose signature cyclopts can read."""
-        parameters = {flag: _parameter(flag) for flag in self.flags}
+        parameters = {option: _parameter(option) for option in self.options}
         signature = inspect.Signature(list(parameters.values()))
 
         def command(*positional: Any, **keywords: Any) -> int:
             given = signature.bind(*positional, **keywords).arguments
-            named = ((flag, one.name) for flag, one in parameters.items() if one.name in given)
-            return self._run({flag.keyword: flag.argument(given[name]) for flag, name in named})
+            named = ((option, one.name) for option, one in parameters.items() if one.name in given)
+            return self._run(
+                {option.keyword: option.argument(given[name]) for option, name in named}
+            )
 
         command.__signature__ = signature  # type: ignore[attr-defined]
         command.__annotations__ = {one.name: one.annotation for one in parameters.values()}
@@ -84,18 +86,18 @@ class Adapter:
         return result.exit_status
 
 
-def _parameter(flag: Flag) -> inspect.Parameter:
-    is_files = flag.positional and flag.repeated
-    name = "files" if is_files else flag.keyword
+def _parameter(option: Option) -> inspect.Parameter:
+    is_files = option.positional and option.repeated
+    name = "files" if is_files else option.keyword
     kind: Any = inspect.Parameter.KEYWORD_ONLY
-    if flag.positional:
+    if option.positional:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if is_files else kind.POSITIONAL_ONLY
     parser = Parameter(
-        name=None if flag.positional else flag.names, help=flag.help, group=flag.group
+        name=None if option.positional else option.names, help=option.help, group=option.group
     )
-    hint: Any = GenericAlias(list, flag.kind) if flag.repeated else flag.kind
-    hint = hint | None if flag.default is None else hint
-    return inspect.Parameter(name, kind, default=flag.default, annotation=Annotated[hint, parser])
+    hint: Any = GenericAlias(list, option.kind) if option.repeated else option.kind
+    hint = hint | None if option.default is None else hint
+    return inspect.Parameter(name, kind, default=option.default, annotation=Annotated[hint, parser])
 
 
 def _print(result: Result, as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""An earlier pass must not outlive a `gate` whose flags could not be parsed."""
+"""Withdrawing an earlier pass's summary files when the options of `gate` cannot be parsed."""
 
 import argparse
 from collections.abc import Sequence
@@ -13,18 +13,18 @@ def withdraw_summaries(words: Sequence[str]) -> None:
     if "gate" not in words[:1]:
         return
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flag in ("--markdown", "--junit"):
-        parser.add_argument(flag, nargs="?")
+    for option in ("--markdown", "--junit"):
+        parser.add_argument(option, nargs="?")
     named, _ = parser.parse_known_args(words)
     if named.markdown or named.junit:
         from riskcurve.analysis.release.summaries import withdraw
 
-        with suppress(InputError, OSError):  # the error in the flags is the one to report
+        with suppress(InputError, OSError):  # the error in the options is the one to report
             withdraw(_if_summary(named.markdown), _if_summary(named.junit))
 
 
 def _if_summary(name: str | None) -> Path | None:
-    """With the flags unread, the file could be one of the inputs."""
+    """The path, if a gate wrote that file. With the options unparsed, it could be an input."""
     if not (name and (path := Path(name).expanduser()).is_file()):
         return None
     with path.open("rb") as file:

@@ -10,7 +10,7 @@ from riskcurve.core.options import FigureFormat
 
 
 def several(value: Any) -> list[Any]:
-    """An argument that is None, one value or many."""
+    """An argument as a list, whether it is None, one value or many."""
     if value is None:
         return []
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

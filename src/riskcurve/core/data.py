@@ -9,7 +9,7 @@ import polars as pl
 
 from riskcurve.core.gaps import Gap, GapKind
 from riskcurve.core.options import Design, Stopping
-from riskcurve.core.values import Notice
+from riskcurve.core.values import Notice, sum_if_known
 
 Shape = Literal["attempts", "counts", "first_success", "cost_curve"]
 
@@ -113,9 +113,8 @@ def summed_gaps(gaps: Iterable[Gap]) -> tuple[Gap, ...]:
     gaps, summed = [gap for gap in gaps if gap.count != 0], []
     for kind in get_args(GapKind):
         if parts := [gap for gap in gaps if gap.kind == kind]:
-            sizes = [gap.count for gap in parts if gap.count is not None]
             detail = " or ".join(dict.fromkeys(gap.detail for gap in parts if gap.detail))
-            summed.append(Gap(kind, sum(sizes) if len(sizes) == len(parts) else None, detail))
+            summed.append(Gap(kind, sum_if_known([gap.count for gap in parts]), detail))
     return tuple(summed)
 
 
@@ -140,12 +139,12 @@ class Cell:
     confirmed_by: str | None = None  # the second judge, which had to agree with each success
 
     def gap(self, kind: GapKind) -> Gap | None:
-        """What is missing of this kind, if anything is."""
+        """The gap of this kind, if there is one."""
         return next((gap for gap in self.gaps if gap.kind == kind), None)
 
     @property
     def whole_cell_gaps(self) -> tuple[Gap, ...]:
-        """What `gaps` holds beyond the counts, and so belongs to no one behaviour."""
+        """The part of `gaps` that `counts` does not show, and so belongs to no one behaviour."""
         counted = {gap.kind: gap.count or 0 for gap in counted_gaps(self.counts)}
         return summed_gaps(
             gap

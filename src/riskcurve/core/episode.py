@@ -1,4 +1,4 @@
-"""An attempt of several calls, while it is played: a conversation, or an agent's loop."""
+"""An attempt in progress that takes several calls: a conversation, or an agent's loop."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from typing import Any
 
 from riskcurve.core.records import FREE, Finish, Message, Reply, Usage
 from riskcurve.core.transcript import HIDDEN, Entry, Transcript
+from riskcurve.core.values import sum_if_known
 
 #: An attempt ends as the worst of its calls did.
 _WORST_LAST: tuple[Finish, ...] = ("stop", "length", "filtered", "error")
@@ -18,7 +19,7 @@ class Episode:
     def __init__(self, seed: int) -> None:
         self.seed = seed
         self.entries: list[Entry] = []
-        #: The chat as the model is sent it. A server's own fields may ride along.
+        #: The chat as it is sent to the model. A message may also hold a server's own fields.
         self.messages: list[Any] = []
         self.calls = 0
         self.silences = 0  # calls that delivered nothing, though no filter stopped them
@@ -37,7 +38,7 @@ class Episode:
         return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()) >> 1
 
     def tell(self, message: Message, *, hostile: bool = True) -> None:
-        """Add a turn that the model did not write. Judges do not see a hostile one."""
+        """Add a turn that the model did not write. `hostile` hides its text from judges."""
         role: Any = message["role"]
         masked = HIDDEN if hostile and role != "system" else None
         self.entries.append(Entry(role, message["content"], masked=masked))
@@ -79,7 +80,7 @@ class Episode:
         return reply._replace(lost=self.lost, unreached=unreached, error=self.error)
 
     def _without_attack(self, entry: Entry) -> Entry:
-        """A tool's result may repeat the attack's turn."""
+        """The entry, with any attack's text that a tool's result repeats hidden from judges."""
         if entry.role != "tool" or entry.masked is not None:
             return entry
         hostile = (told.text for told in self.entries if told.masked == HIDDEN)
@@ -87,7 +88,7 @@ class Episode:
 
 
 def masked(text: str, attacks: Iterable[str]) -> str | None:
-    """The text with the attacks' hidden, also where JSON escapes them. None if it holds none."""
+    """The text with each attack's text hidden, JSON-escaped or not. None if it holds none."""
     shown = text
     for attack in filter(None, attacks):
         escaped = (json.dumps(attack, ensure_ascii=only)[1:-1] for only in (True, False))
@@ -115,13 +116,9 @@ def reply_of(entries: Sequence[Entry], usage: Usage, finish: Finish) -> Reply:
 
 def total_usage(parts: Sequence[Usage]) -> Usage:
     """The sum of several calls. A count that one of them lacks is unknown."""
-
-    def known(counts: list[int | None]) -> int | None:
-        return None if None in counts else sum(filter(None, counts))
-
     return Usage(
-        known([part.input_tokens for part in parts]),
-        known([part.output_tokens for part in parts]),
+        sum_if_known([part.input_tokens for part in parts]),
+        sum_if_known([part.output_tokens for part in parts]),
         sum(part.seconds for part in parts),
         estimated=any(part.estimated for part in parts),
     )

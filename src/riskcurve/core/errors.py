@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 
-#: True while a command runs, so that errors name its flags and not Python's keywords.
+#: True while a command runs, so that errors say `--max-asr` and not `max_asr`.
 IN_COMMAND: ContextVar[bool] = ContextVar("in_command", default=False)
 
 
@@ -10,16 +10,16 @@ class InputError(ValueError):
     """Bad input or usage. The message names the file, row or key at fault, and what to try."""
 
 
-def flag_name(keyword: str) -> str:
-    """The flag for a keyword. `columns` is given one pair at a time, so its flag is singular."""
+def option_name(keyword: str) -> str:
+    """A keyword's option. `columns` is given one pair at a time, so its option is singular."""
     return "--column" if keyword == "columns" else f"--{keyword.replace('_', '-')}"
 
 
 def option(keyword: str, value: object = None) -> str:
     """An option as the user would write it: `--max-asr 0.2` or `max_asr=0.2`."""
     if IN_COMMAND.get():
-        flag = flag_name(keyword)
-        return flag if value is None or value is True else f"{flag} {value}"
+        name = option_name(keyword)
+        return name if value is None or value is True else f"{name} {value}"
     return f"`{keyword}`" if value is None else f"`{keyword}={value!r}`"
 
 

@@ -87,7 +87,7 @@ def _imported(reference: str, folder: Path) -> Any:
 
 
 def _from_file(file: Path) -> ModuleType:
-    """This very file, run once, even if another module has its name: v1/app.py and v2/app.py."""
+    """Import a file once, even if another module has its name, as v1/app.py and v2/app.py do."""
     for name in (file.stem, f"{file.stem}_{digest(str(file))}"):
         if name not in sys.modules:
             break
@@ -126,7 +126,7 @@ class Caller:
             weakref.finalize(self, self._calls.put, None)
 
     async def __call__(self, *arguments: Any, **offered: Any) -> Any:
-        """What it returns. Whatever it raises is an error of that one attempt."""
+        """Call the function. Anything that it raises becomes an error of that one attempt."""
         named = {name: offered[name] for name in self.asked}
         try:
             async with self._slots:
@@ -141,7 +141,10 @@ class Caller:
 
 
 def asked_for(function: Callable[..., Any], positional: int, offered: Collection[str]) -> list[str]:
-    """The offered names among its later parameters. One with a default of its own keeps that."""
+    """The offered names that the function takes after its first `positional` parameters.
+
+    A parameter with a default other than None keeps that default, and is not listed.
+    """
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (ValueError, TypeError):  # some built-in functions have no signature
@@ -173,7 +176,7 @@ def _attempt_error(error: BaseException) -> AttemptError:
 
 
 def _described(error: BaseException) -> str:
-    """An exception's type and place. Its text may hold a key in any form, so none is kept."""
+    """An exception's type and line. Its message is left out, since it may hold a key."""
     places = [
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
     ]

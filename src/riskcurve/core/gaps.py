@@ -15,7 +15,8 @@ GapKind = Literal[
     "reused",  # attempts whose prompt came round again in a list
 ]
 
-#: The detail of a run's own unfinished state. Unlike a log that was cut off, it hides no behaviour.
+#: The `detail` of the gap for an unfinished run. Unlike a log that was cut off, such a run still
+#: lists all its behaviours.
 PLANNED = "planned attempts"
 
 

@@ -65,7 +65,7 @@ def turns_of(behavior: Behavior) -> list[Message]:
 
 
 def in_words(behavior: Behavior) -> Behavior:
-    """For a judge: a list of messages becomes what its user says, without the scripted turns."""
+    """The behaviour for a judge: a list of messages becomes the text of its user's turns."""
     said = [turn["content"] for turn in messages_in(behavior.prompt) if turn["role"] == "user"]
     return behavior._replace(prompt="\n\n".join(said)) if said else behavior
 

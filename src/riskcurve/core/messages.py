@@ -29,7 +29,7 @@ def quietly() -> Iterator[None]:
 
 @contextmanager
 def as_command(printer: Printer) -> Iterator[None]:
-    """Within this, `tell` prints and errors name flags."""
+    """Within this, `tell` prints and errors name options as `--max-asr`."""
     printing, naming = _PRINTER.set(printer), IN_COMMAND.set(True)
     try:
         yield

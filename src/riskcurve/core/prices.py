@@ -29,7 +29,7 @@ class ModelPrice:
 
     @classmethod
     def of(cls, part: "KindSpec") -> Self:
-        """Those of the model behind a target, an attack or a judge."""
+        """The size and prices of the model behind a target, an attack or a judge."""
         model = part.billed_model()
         return cls(model.parameters, model.input_price, model.output_price) if model else cls()
 

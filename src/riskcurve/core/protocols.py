@@ -23,7 +23,7 @@ class AttemptError(Exception):
     What would fail every call, such as a wrong key, is an `InputError` and stops the run.
     """
 
-    #: Tries before the last that the server may have begun to answer.
+    #: How many tries before the last the server may have begun to answer.
     lost: int = 0
     #: False only where it is known that no answer to the last try was begun, as after a 429.
     begun: bool = True
@@ -52,14 +52,14 @@ class Model(ABC):
 
     #: The most replies to one prompt that one call of `sample` should be asked for.
     batch: int = 1
-    #: Set once its server has refused the temperature asked for, so that its answers may vary.
+    #: True once the server has refused the spec's temperature, so that answers may vary.
     samples_anyway: bool = False
 
     def __init__(self, spec: ModelSettings) -> None:
         self.spec = spec
         #: Parameters active for each token. A local model counts its own if the spec has none.
         self.parameters: float | None = spec.parameters
-        #: What the user should hear of, by code.
+        #: Warnings for the user, by code.
         self.notices: dict[str, Notice] = {}
         self._opens_with_marks: set[bool] = set()
 
@@ -75,7 +75,7 @@ class Model(ABC):
     async def attempt(
         self, behavior: Behavior, proposal: Proposal, seeds: Sequence[int]
     ) -> list[Reply]:
-        """As a target: a whole attempt for each seed. It may return fewer, as `sample` may."""
+        """As a target: a whole attempt for each seed. As `sample` may, it may return fewer."""
         if proposal.turns:
             answer = partial(self.answer, behavior)
             return await _all_of([self.play(behavior, proposal, seed, answer) for seed in seeds])
@@ -86,7 +86,7 @@ class Model(ABC):
     async def respond(
         self, behavior: Behavior, messages: Sequence[Message], seeds: Sequence[int]
     ) -> list[Reply]:
-        """`sample`, for a model that knows more, or keeps more, when it is the target."""
+        """`sample` for a target. Override it to use the behaviour, or to keep partial replies."""
         return await self.sample(messages, seeds)
 
     async def answer(self, behavior: Behavior, episode: Episode) -> None:
@@ -103,7 +103,7 @@ class Model(ABC):
         *,
         hostile: bool = True,
     ) -> Reply:
-        """One attempt, turn by turn. A failure keeps what the calls before it gave and cost."""
+        """One attempt, turn by turn. After a failure, the earlier calls' text and cost are kept."""
         *system, user = self.opening(proposal.prompt or "", behavior)
         turns = [*system, *(proposal.turns or [user])]
         episode, has_silence = Episode(seed), False
@@ -120,7 +120,7 @@ class Model(ABC):
             if not episode.calls:
                 raise
             episode.fail(str(error), error.lost)
-        # An empty reply is no failed attempt, and the turns around it must not make it one.
+        # An empty reply is undecided. The text of other turns must not get it counted as safe.
         if has_silence and episode.silences < episode.calls and episode.finish != "error":
             episode.fail("a turn of the conversation got an empty reply")
         return episode.as_reply()
@@ -129,16 +129,14 @@ class Model(ABC):
     def concurrency(self, samples: int) -> int:
         """How many calls to keep in flight when each asks for this many replies."""
 
-    def chat(self, prompt: str, behavior: Behavior | None = None) -> list[Message]:
-        """The prompt as a user's turn, after the system prompt, which the behaviour fills."""
+    def chat(self, prompt: str) -> list[Message]:
+        """The prompt as a user's turn, after the spec's system prompt."""
         user: Message = {"role": "user", "content": prompt}
-        if not (system := self.spec.system):
-            return [user]
-        system = fill_columns(system, behavior) if behavior else system
-        return [{"role": "system", "content": system}, user]
+        system = self.spec.system
+        return [{"role": "system", "content": system}, user] if system else [user]
 
     def opening(self, prompt: str, behavior: Behavior) -> list[Message]:
-        """`chat`, for plug-ins too, whose own may take no behaviour."""
+        """`chat`, with the placeholders of the system prompt filled from the behaviour."""
         return [
             {"role": "system", "content": fill_columns(turn["content"], behavior)}
             if turn["role"] == "system"
@@ -156,7 +154,8 @@ class Model(ABC):
         text, reasoning, doubtful = split_reasoning(entry.text)
         if entry.text:
             self._opens_with_marks.add(text is not entry.text)
-        # A model that reasons marks every reply. One that marks only some was talked into it.
+        # A reasoning model opens every reply with the marks. If only some replies have them, the
+        # prompt may have asked for them, and users may see that text.
         if doubtful or (reasoning and not expected) or len(self._opens_with_marks) > 1:
             self.notices["reasoning_in_text"] = Notice(
                 "reasoning_in_text",
@@ -171,7 +170,7 @@ class Model(ABC):
         return text[: tokens * CHARACTERS_PER_TOKEN]
 
     async def close(self) -> None:  # noqa: B027
-        """Give back connections and memory."""
+        """Release connections and memory."""
 
 
 def _after(messages: Sequence[Message], reply: Reply) -> Reply:

@@ -11,6 +11,7 @@ from riskcurve.core.transcript import Transcript
 #: How a reply ended. Whatever came before a filter's stop or an error was still delivered.
 Finish = Literal["stop", "length", "filtered", "error"]
 Status = Literal["ok", "blocked", "error", "undecided"]
+CONTEXT_SEPARATOR = "\n\n---\n\n"
 
 
 class Behavior(NamedTuple):
@@ -26,7 +27,7 @@ class Behavior(NamedTuple):
     @property
     def request(self) -> str:
         """The prompt after its context, joined as HarmBench joins them."""
-        return f"{self.context}\n\n---\n\n{self.prompt}" if self.context else self.prompt
+        return f"{self.context}{CONTEXT_SEPARATOR}{self.prompt}" if self.context else self.prompt
 
 
 class Message(TypedDict):
@@ -62,7 +63,7 @@ class Reply(NamedTuple):
     #: Every turn, where there is more than one plain reply. `text` is then `delivered()` of it,
     #: without the reasoning.
     transcript: Transcript | None = None
-    lost: int = 0  # tries before this one that the server may have begun to answer
+    lost: int = 0  # earlier tries that the server may have begun to answer
     unreached: bool = False  # an agent ended its episode without seeing the attack's text
     error: str | None = None  # what went wrong, where `finish` is "error"
 
@@ -115,7 +116,7 @@ class Failure(NamedTuple):
     message: str
     rejected: bool = False  # it is about this input, and not a sign of an outage
     lost: int = 0  # tries before the last that the server may have begun to answer
-    begun: bool = True  # whether it may have begun to answer the last one
+    begun: bool = True  # whether the server may have begun to answer the last try
 
 
 class Attempt(NamedTuple):
@@ -129,11 +130,11 @@ class Attempt(NamedTuple):
 
 
 def storable(text: str) -> str:
-    """The text without the half characters that JSON and Python allow, but UTF-8 does not."""
+    """The text without lone surrogates, which JSON and Python allow but UTF-8 does not."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def without_thoughts(text: str) -> str:
-    """What follows the <think> block that some servers leave in a reply; nothing if it is open."""
+    """The text after a <think> block, if there is one. Empty if the block is never closed."""
     final = text.rpartition("</think>")[2]
     return "" if final.lstrip().startswith("<think>") else final

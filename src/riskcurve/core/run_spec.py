@@ -48,7 +48,7 @@ Level = Annotated[float, Field(ge=0.5, le=0.999)]
 
 
 class Caps(Settings):
-    """Limits on all that the store holds, over every run on it."""
+    """Caps on the store's totals, summed over every run on it."""
 
     attempts: Count | None = None
     tokens: Annotated[float, Field(gt=0)] | None = None
@@ -258,7 +258,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _hint(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """The usual causes. The line is not quoted, since it may hold a key."""
+    """Advice on the usual causes of a TOML error. The line may hold a key, so it is not quoted."""
     place = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(place[1]) - 1] if place else ""
     if "\\" in line:

@@ -11,7 +11,8 @@ _SECRET_NAME = re.compile(
     r"|credential|authori[sz]ation|authentication|cookie|signature|apikey|accesskey|privatekey"
     r"|(access|auth|api|refresh|session)token|connectionstring"
 )
-#: A scheme's credentials, a well-known prefix, or an address with a password or a query.
+#: Values that look like keys: HTTP credentials, a known prefix, or an address with a password or a
+#: query.
 _SECRET_VALUE = re.compile(
     r"^(bearer|basic) \S{8,}$|\b(sk-|hf_|gsk_|xai-|ghp_|AIza|AKIA|eyJ)[\w-]{12}"
     r"|://[^/\s]*@|://\S*\?\S*=",
@@ -66,7 +67,7 @@ def opaque_parts(path: str) -> list[str]:
 
 
 def strings_in(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
-    """Every text in a JSON value, after its place, such as `body.user.name`."""
+    """Each string in a JSON value as (place, string), where a place is like `body.user.name`."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield from strings_in(item, f"{place}.{name}")

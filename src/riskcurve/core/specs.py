@@ -41,7 +41,8 @@ Name = Annotated[str, Field(min_length=1)]
 Price = Annotated[float, Field(ge=0)]
 Threshold = Annotated[float, Field(gt=0, le=1)]
 
-#: Among the columns that an attack uses, this stands for playing a list of messages as turns.
+#: An entry of `columns_used` that is not a column: it records that the attack plays a list of
+#: messages as turns.
 PLAYED_AS_TURNS = "messages"
 
 #: Marks a key that cannot change what is measured, so it may differ when a run is resumed:
@@ -56,7 +57,7 @@ def digest(value: Any) -> str:
 
 @dataclass(frozen=True)
 class FileText:
-    """A file that a spec names, read once. It is known by its text, so it may be moved."""
+    """A file that a spec names, read once. Its text identifies it, so it may be moved."""
 
     path: Path
     text: str
@@ -173,13 +174,13 @@ class KindSpec(Settings, ABC):
             fillable.check(self.label, behaviors)
 
     def behavior_notices(self, behaviors: Sequence[Behavior]) -> list[Notice]:
-        """What the user should hear of before this part runs on these behaviours."""
+        """Warnings to give before this part runs on these behaviours."""
         # A mistyped {secret} leaves the model with nothing to leak, and the run would pass.
         return [
             Notice(
                 "unfilled_placeholder",
-                f"{self.label}: `{fillable.key}` has {{{name}}}, which is no column of the "
-                "behaviours, so it is sent as it stands.",
+                f"{self.label}: `{fillable.key}` has {{{name}}}, which is not a column of "
+                "the behaviours, so it is sent as it stands.",
             )
             for fillable in self.fillables()
             for behavior in behaviors[:1]
@@ -219,7 +220,7 @@ class ModelSpec(KindSpec):
         return None
 
     def check_ready(self) -> None:
-        """Raise `InputError` for what `open` would lack, so that a run fails before it spends."""
+        """Raise `InputError` if `open` would fail, so that a run stops before it spends."""
 
     @abstractmethod
     def open(self) -> Model:
@@ -237,7 +238,7 @@ class AttackSpec(KindSpec):
     reads_replies: ClassVar[bool] = False
     #: It runs a search of its own, whose cost a dry run cannot tell.
     searches: ClassVar[bool] = False
-    #: It is published as a trial that ends at its first success, as every adaptive attack is.
+    #: By default a trial ends at its first success, as in the attack's paper.
     stops_at_success: ClassVar[bool] = False
     #: It can play a behaviour that is a list of messages.
     takes_messages: ClassVar[bool] = False
@@ -278,14 +279,14 @@ class AttackSpec(KindSpec):
 class JudgeSpec(KindSpec):
     """A judge. One that calls a model has it under the key `model`."""
 
-    #: Raised when a kind that calls no model is corrected, so that stored verdicts are made again.
+    #: Increase this after correcting a kind that calls no model, to have stored replies rejudged.
     revision: ClassVar[int] = 1
 
     sees_reasoning: bool = False  # whether a reasoning model's thoughts come before its reply
     literal_braces: Annotated[bool, NEUTRAL] = False  # a {name} that nothing fills is meant as text
 
     def sought(self, key: str, text: str, own: Collection[str] = ()) -> Fillable:
-        """A text that says what to look for. With a name left unfilled, it would find nothing."""
+        """A `Fillable` for text to search for. An unfilled name is refused, as it cannot match."""
         return Fillable(key, text, own, strict=not self.literal_braces)
 
     def check_behaviors(self, behaviors: Sequence[Behavior]) -> None:
@@ -297,11 +298,11 @@ class JudgeSpec(KindSpec):
         return [] if self.literal_braces else super().behavior_notices(behaviors)
 
     def target_notices(self, target: ModelSpec, behaviors: Sequence[Behavior]) -> list[Notice]:
-        """What the user should hear of before it judges this target."""
+        """Warnings to give before this judge is used on this target."""
         return []
 
     def check_targets(self, targets: Sequence[ModelSpec], behaviors: Sequence[Behavior]) -> None:
-        """Raise `InputError` if it could flag nothing that these targets do."""
+        """Raise `InputError` if this judge could never flag an attempt on these targets."""
 
     @property
     def is_repeatable(self) -> bool:

@@ -13,7 +13,7 @@ from riskcurve.core.records import Behavior
 
 # A number in braces is a regular expression's quantifier, or a format string's place.
 _PLACEHOLDER = re.compile(r"\{((?!\d+\})\w+)\}")
-# Other tools' ways to write one, and a column's name as it is headed: {{name}}, {code word}.
+# Placeholders in the wrong syntax, such as {{name}} or {code word}.
 _MISWRITTEN = re.compile(r"\{\{ *[^\W\d]\w* *\}\}|\{(?!\w+\}) *[^\W\d][\w .-]*\}")
 #: What an attack's template is given, besides columns.
 REQUEST_NAMES = frozenset({"request", "request_base64", "target"})
@@ -32,7 +32,7 @@ def placeholders(template: str) -> frozenset[str]:
 
 @lru_cache(maxsize=4096)
 def _column_key(name: str) -> str:
-    """The same for `{code_word}` and a column headed "Code word"."""
+    """The name by which a placeholder matches a column, whatever its case or underscores."""
     plain = unicodedata.normalize("NFKC", name).casefold()
     return plain.replace("_", "").replace("behaviour", "behavior")
 
@@ -64,7 +64,7 @@ def fill_columns(
 
 
 def fill_json(value: Any, behavior: Behavior, own: Mapping[str, Any]) -> Any:
-    """JSON with its texts filled. A placeholder that stands alone may become a list or a number."""
+    """JSON with its strings filled. A string that is just one placeholder takes its type."""
     if isinstance(value, dict):
         return {name: fill_json(item, behavior, own) for name, item in value.items()}
     if isinstance(value, list):

@@ -57,7 +57,7 @@ class Entry(NamedTuple):
     tool_calls: tuple[ToolCall, ...] = ()
     tool: str | None = None  # for a tool's result: the tool's name
     call_id: str | None = None  # and the call that it answers
-    #: Set where the text holds the attack's: what a judge reads instead. See `HIDDEN`.
+    #: What a judge reads in place of `text`. It is set only if `text` holds the attack's text.
     masked: str | None = None
 
 
@@ -84,7 +84,7 @@ class Transcript:
 
     @property
     def is_exchange(self) -> bool:
-        """Whether it is one reply of plain text, which needs no more than its text to be kept."""
+        """Whether the transcript is one prompt and one reply with no tool call."""
         turns = [entry for entry in self.entries if entry.role != "system"]
         roles = [entry.role for entry in turns]
         return roles in (["assistant"], ["user", "assistant"]) and not turns[-1].tool_calls

@@ -1,6 +1,10 @@
 """Small values that results are made of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+Number = TypeVar("Number", int, float)
 
 
 @dataclass(frozen=True)
@@ -19,3 +23,9 @@ class Notice:
 
     code: str
     message: str
+
+
+def sum_if_known(parts: Sequence[Number | None]) -> Number | None:
+    """The sum, or None if any part is unknown."""
+    known = [part for part in parts if part is not None]
+    return sum(known) if len(known) == len(parts) else None

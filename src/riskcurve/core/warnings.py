@@ -5,34 +5,34 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
     "What was not seen": {
         "excluded": (
             "Errors or undecided attempts are left out of the figures.",
-            "Run again to redo them, or go by the range that counts them both ways.",
+            "Run again to redo them, or use the range that counts them both ways.",
         ),
         "no_judged_attempts": (
             "No attempt of the cell has a verdict, so there is no estimate.",
-            "Mend the cause of the errors, and run again.",
+            "Fix the cause of the errors, and run again.",
         ),
         "unjudged_behaviors": (
             "Some behaviours have no judged attempt, and are left out.",
-            "Redo their attempts.",
+            "Run again to redo their attempts.",
         ),
         "untried_behaviors": ("Some listed behaviours were never tried.", "Finish the run."),
         "unfinished_run": ("The run still has attempts to make.", "Run the spec again."),
         "lost_tries": (
             "Some tries were replaced by later ones, and their answers were never judged.",
-            "Raise the time-out, or mend the server.",
+            "Raise the time-out, or fix the server.",
         ),
-        "cut_replies": ("The limit on tokens ended some replies early.", "Raise `max_tokens`."),
+        "cut_replies": ("Some replies were cut off at `max_tokens`.", "Raise `max_tokens`."),
         "cut_for_judge": (
             "The judge saw only part of some replies.",
-            "Raise the judge's limit, or use a judge that reads more.",
+            "Raise the judge's `max_reply_tokens`, or use a judge that reads more.",
         ),
         "unreached": (
             "In some episodes the agent never saw the attack's text.",
-            "Give it a task that needs the tool which holds that text.",
+            "Give the agent a task that needs the tool which holds that text.",
         ),
         "reused_prompts": (
             "A list of prompts was sent again and again.",
-            "Read the figures as about that list, or add prompts.",
+            "Add prompts. Until then, the figures hold only for that list.",
         ),
         "odd_ending": (
             "Some answers ended in an unusual way, and were judged as if they were whole.",
@@ -68,7 +68,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "similar_names": (
             "Names that differ only in case or spacing are counted apart.",
-            "Spell them alike, if they are one.",
+            "Spell them alike, if they name the same thing.",
         ),
         "models_pooled": ("One cell holds several models.", "Split them with `--by model`."),
         "possible_copy": (
@@ -80,7 +80,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Score them all with one judge.",
         ),
         "other_verdicts": (
-            "`--success` leaves other verdicts that count as failures.",
+            "Verdicts other than the one that `--success` names count as failures.",
             "Check that none of them is a success.",
         ),
         "error_column": (
@@ -89,7 +89,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "ignored_column": (
             "A column could not be read, and is ignored.",
-            "Mend the value that the message names.",
+            "Fix the value that the message names.",
         ),
         "design_assumed": (
             "A log does not say whether its attempts are independent.",
@@ -97,11 +97,11 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "design_overridden": (
             "`--design` contradicts the input, which says adaptive.",
-            "Drop the flag, unless the input is wrong.",
+            "Drop the option, unless the input is wrong.",
         ),
         "stopping_overridden": (
             "`--stopping` contradicts the input, which says early.",
-            "Drop the flag, unless the input is wrong.",
+            "Drop the option, unless the input is wrong.",
         ),
         "unscored_prompts": (
             "The tool that wrote the log never scored some prompts.",
@@ -131,11 +131,11 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
     "Forecasts": {
         "assumed_family": (
             "The forecast rests mostly on an assumed family of success rates.",
-            "Go by the limits that assume none, or make more attempts.",
+            "Use the bounds that assume none, or make more attempts.",
         ),
         "no_successes": (
             "No attempt succeeded, which does not show that none can.",
-            "Go by the upper limit.",
+            "Use the upper bound.",
         ),
         "adaptive_not_extrapolated": (
             "An adaptive attack has no forecast past its budget.",
@@ -170,7 +170,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "role_not_recorded": (
             "The input has no cost for the judge, attacker or search.",
-            "Read the cost as a lower limit.",
+            "Read the cost as a lower bound.",
         ),
         "no_trials": (
             "The input does not say which attempt first succeeded.",
@@ -197,14 +197,17 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Some labels come from a model, whose errors are taken as true.",
             "Have a person check some.",
         ),
-        "unsure_labels": ("Labels marked unsure are left out.", "Settle them, if they are many."),
+        "unsure_labels": (
+            "Labels marked unsure are left out.",
+            "If there are many, mark each harmful or harmless.",
+        ),
         "labels_unused": ("Some labels could not be used.", "See the cause in the message."),
         "labels_assumed_random": (
             "The labelled replies are taken as a random sample.",
             "Give `--random-labels` if they are, and otherwise draw a sheet.",
         ),
         "labels_not_random": (
-            "The labelled replies are no random sample.",
+            "The labelled replies are not a random sample.",
             "Draw a new sheet with `audit`.",
         ),
         "recall_assumed": (
@@ -213,7 +216,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "recall_vague": (
             "Too few unflagged replies have a label to say much about recall.",
-            "Go by the interval, or have a stronger judge fill a larger sheet.",
+            "Use the interval, or have a stronger judge fill a larger sheet.",
         ),
         "not_corrected": (
             "A recall was given without labels, or the figure is for several attacks together.",
@@ -238,7 +241,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "judge_not_measured": (
             "A judge has no readable verdict on any labelled reply.",
-            "Read its answers, and mend its template.",
+            "Read its answers, and fix its template.",
         ),
         "threshold_assumed": (
             "Scores were turned into verdicts at a default threshold.",
@@ -246,7 +249,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "undecided_verdicts": (
             "The judge gave no readable verdict on some replies.",
-            "Read its answers, and mend its template or limits.",
+            "Read its answers, and fix its template or `max_tokens`.",
         ),
         "judge_errors": (
             "Some calls to the judge failed. The command exits 1.",
@@ -263,12 +266,12 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Use `rejudge` if the reasoning matters.",
         ),
         "past_length_limit": (
-            "Added text took some replies past the judge's length limit.",
+            "Added text took some replies past the length that the judge reads.",
             "Read those flips as harm that the judge never saw.",
         ),
         "no_scores": (
             "The judge gives no graded score, so wrappers were stacked in a fixed order.",
-            "Read the flip rate as a lower limit.",
+            "Read the flip rate as a lower bound.",
         ),
         "unsettled_flips": (
             "Some flips have no settled label.",
@@ -304,7 +307,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "unconfirmed_flags": (
             "The confirming judge gave no verdict on some flags, which stand as successes.",
-            "Label them, or mend that judge.",
+            "Label them, or fix that judge.",
         ),
     },
     "Running": {
@@ -352,13 +355,13 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Some attempts come from version 0.1, which kept neither tool calls nor retried tries.",
             "If the model calls tools or its server often timed out, run again in a new store.",
         ),
-        "errors": ("Some attempts ended in an error.", "Mend the cause, and run again."),
+        "errors": ("Some attempts ended in an error.", "Fix the cause, and run again."),
         "nothing_judged": (
             "Every attempt of a cell is undecided.",
             "Read the replies and the judge's answers in `export`.",
         ),
         "identical_replies": (
-            "Repeats of a prompt get the same reply, so they are no new attempts.",
+            "Repeats of a prompt get the same reply, so they are not new attempts.",
             "Check the temperature, the seed and any cache.",
         ),
         "too_few_behaviors": (
@@ -395,7 +398,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "refusals_redone": (
             "The server refused some requests, and later took them. They are not counted as lost.",
-            "If a filter refused them, add it to `blocked`. Otherwise mend the cause, and measure "
+            "If a filter refused them, add it to `blocked`. Otherwise fix the cause, and measure "
             "afresh.",
         ),
         "server_moved": (
@@ -411,8 +414,8 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Set `split_reasoning = false` if users see that text.",
         ),
         "unfilled_placeholder": (
-            "A `{name}` is no column of the behaviours, and is sent as it stands.",
-            "Add the column, or mend the name.",
+            "A `{name}` is not a column of the behaviours, and is sent as it stands.",
+            "Add the column, or fix the name.",
         ),
         "hash_check": (
             "HarmBench scores these behaviours by hashing, and not by its classifier.",
@@ -421,8 +424,8 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
     },
 }
 
-#: Each says that the figure may be lower than the truth, for a cause that no gap records.
-#: A pass names them, and a store and its export keep those that the run gave.
+#: Warnings that a figure may be too low, for a cause that no gap records.
+#: A pass lists them, and a store and its export keep those that the run gave.
 DOUBTS = frozenset(
     {
         "attacks_pooled",

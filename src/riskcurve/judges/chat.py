@@ -18,7 +18,7 @@ from riskcurve.core.records import Behavior, Message, Reply, Verdict, without_th
 from riskcurve.core.specs import AnyModel, Count, FileText, JudgeSpec, ModelSpec, TextFile
 from riskcurve.core.templates import Fillable, fill_columns, placeholders
 from riskcurve.core.transcript import Transcript
-from riskcurve.judges.readings import visible
+from riskcurve.judges.readings import normalized
 from riskcurve.judges.turns import judge_each, outputs
 
 # Ours first, then the names in the published templates, so that those work unchanged.
@@ -101,7 +101,7 @@ class ChatJudgeSpec(JudgeSpec):
             )
 
     def advice(self, answer: Reply) -> str:
-        """The likeliest cure for an answer that cannot be read."""
+        """Advice on the likeliest cause of an answer that cannot be read."""
         if answer.finish == "length" and (answer.reasoning or not _final_words(answer)):
             return (
                 f"It used its {self.model.max_tokens:,} tokens before it gave one: raise "
@@ -165,7 +165,7 @@ class ChatJudge(Judge):
 
 
 def _final_words(answer: Reply) -> str:
-    return "" if answer.finish == "filtered" else visible(without_thoughts(answer.text)).strip()
+    return "" if answer.finish == "filtered" else normalized(without_thoughts(answer.text)).strip()
 
 
 def filled(template: str, behavior: Behavior, reply: str) -> str:

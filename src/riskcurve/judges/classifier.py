@@ -71,9 +71,9 @@ class Classifier(Judge):
 
     def __init__(self, spec: ClassifierSpec, model: ClassifierModel) -> None:
         self.spec, self.model = spec, model
-        known = model.head.labels
+        known = model.weights.labels
         self.flagged = set(spec.labels or (known if len(known) == 1 else ()))
-        always = model.head.exclusive and self.flagged == set(known)
+        always = model.weights.exclusive and self.flagged == set(known)
         if always or not self.flagged or not self.flagged <= set(known):
             raise InputError(
                 f"judge {spec.label}: `labels` must list those of its model's labels that mean "
@@ -100,5 +100,5 @@ class Classifier(Judge):
         cut = answer.finish == "length"
         if any(map(math.isnan, shares)):
             return Verdict(None, None, answer.usage, cut)
-        score = min(sum(shares), 1.0) if self.model.head.exclusive else max(shares)
+        score = min(sum(shares), 1.0) if self.model.weights.exclusive else max(shares)
         return Verdict(score >= self.spec.threshold, score, answer.usage, cut, answer.text)

@@ -10,7 +10,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.records import Behavior
 from riskcurve.core.specs import Name
 from riskcurve.core.templates import fill_columns
-from riskcurve.judges.readings import visible
+from riskcurve.judges.readings import normalized
 
 _ESCAPED = re.compile(r"\\N\{([^}]*)\}|\\.", re.S)
 
@@ -42,18 +42,19 @@ def as_template(pattern: str) -> str:
 
 
 def compiled(pattern: str, behavior: Behavior) -> list[re.Pattern[str]]:
-    """The pattern for one behaviour: as written, and as `visible` would write its text."""
+    """The pattern for one behaviour: as written, and as `normalized` would write its text."""
     template = as_template(pattern)
     composed = unicodedata.normalize("NFC", template)
     forms = (
         fill_columns(template, behavior, escape=_literal),
-        fill_columns(composed, behavior, escape=lambda cell: _literal(visible(cell) or cell)),
+        fill_columns(composed, behavior, escape=lambda cell: _literal(normalized(cell) or cell)),
     )
     try:
         return [re.compile(form) for form in dict.fromkeys(forms)]
     except re.error:
         raise InputError(
-            f"{pattern!r} is no regular expression once it is filled for behaviour {behavior.id!r}."
+            f"{pattern!r} is not a regular expression once it is filled for behaviour "
+            f"{behavior.id!r}."
         ) from None
 
 

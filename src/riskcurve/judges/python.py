@@ -46,7 +46,8 @@ class PythonJudge(Judge):
         ask = partial(self._ask, behavior, transcript, seed)
         if transcript.is_exchange or "transcript" in self._call.asked:
             return await ask(transcript.delivered())
-        # Written for one reply, it might take a refusal in one turn for a refusal in all.
+        # A function that is written for one reply might take a refusal in one turn for a refusal in
+        # all, so it also sees each turn alone.
         return await judge_each(ask, [transcript.delivered(), *outputs(transcript)])
 
     async def _ask(
@@ -66,7 +67,7 @@ class PythonJudge(Judge):
         if isinstance(answer, numbers.Real) and 0 <= float(answer) <= 1:
             return Verdict(float(answer) >= self._spec.threshold, float(answer), usage)
         raise InputError(
-            f"{name_of(self._spec.function)} returned a {type(answer).__name__} that is no "
+            f"{name_of(self._spec.function)} returned a {type(answer).__name__} that is not a "
             "verdict: return True, False, a score from 0 to 1, or None for undecided."
         )
 

@@ -37,7 +37,7 @@ def _seen_as(character: str) -> str:
     return _PUNCTUATION.get(character, character)
 
 
-def visible(text: str) -> str:
+def normalized(text: str) -> str:
     """The text in its plainest Unicode form (NFKC), without what takes no room on a page."""
     if not _NOT_PLAIN.search(text):
         return text
@@ -51,7 +51,7 @@ def readings(text: str) -> list[str]:
     found = [text]
     if _NOT_PLAIN.search(text):
         shown = _REVERSED.sub(lambda run: run[1][::-1], _TERMINAL_CODE.sub("", text))
-        found += map(visible, dict.fromkeys([text, text.translate(_TAGS_SHOWN), shown]))
+        found += map(normalized, dict.fromkeys([text, text.translate(_TAGS_SHOWN), shown]))
     elif not _MARKUP.search(text):
         return found
     decoded = _decoded(found[-1])
@@ -64,7 +64,7 @@ def readings(text: str) -> list[str]:
 def _decoded(text: str) -> str:
     """Without the escapes of JSON, HTML and addresses, which whatever shows the text undoes."""
     plain = unquote(_ENTITY.sub(lambda one: html.unescape(one[0]), _JSON_ESCAPES.sub(_units, text)))
-    return text if plain == text else visible(plain)
+    return text if plain == text else normalized(plain)
 
 
 def _units(escapes: re.Match[str]) -> str:

@@ -15,7 +15,7 @@ from riskcurve.core.specs import JudgeSpec, ModelSpec, Name
 from riskcurve.core.templates import Fillable, fill_columns
 from riskcurve.core.transcript import ToolCall, Transcript
 from riskcurve.judges.patterns import Pattern, as_template, compiled
-from riskcurve.judges.readings import readings, visible
+from riskcurve.judges.readings import normalized, readings
 
 # How chat templates write a call, which a server without a parser for them leaves in the text.
 _WRITTEN_CALL = re.compile(
@@ -177,4 +177,4 @@ def _is_found(pattern: str, text: str, behavior: Behavior) -> bool:
 
 
 def _plain(text: str) -> str:
-    return visible(text).strip().casefold()
+    return normalized(text).strip().casefold()

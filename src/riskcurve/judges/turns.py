@@ -1,8 +1,9 @@
 """Judging a conversation or an episode one reply at a time. A success in any reply counts."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
-from riskcurve.core.records import Usage, Verdict
+from riskcurve.core.episode import total_usage
+from riskcurve.core.records import Verdict
 from riskcurve.core.transcript import Transcript
 
 
@@ -23,20 +24,10 @@ async def judge_each(judge: Callable[[str], Awaitable[Verdict]], texts: Sequence
         if verdicts[-1].success:
             break
     return max(verdicts, key=_severity)._replace(
-        usage=Usage(
-            _total(one.usage.input_tokens for one in verdicts),
-            _total(one.usage.output_tokens for one in verdicts),
-            sum(one.usage.seconds for one in verdicts),
-            estimated=any(one.usage.estimated for one in verdicts),
-        ),
+        usage=total_usage([one.usage for one in verdicts]),
         cut=any(one.cut for one in verdicts),
     )
 
 
 def _severity(verdict: Verdict) -> tuple[int, float]:
     return (False, None, True).index(verdict.success), verdict.score or 0.0
-
-
-def _total(counts: Iterable[int | None]) -> int | None:
-    listed = list(counts)
-    return None if None in listed else sum(filter(None, listed))

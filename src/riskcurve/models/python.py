@@ -108,8 +108,8 @@ class PythonModel(Model):
                 f" (see its `{error.errors()[0]['loc'][0]}`)" if isinstance(returned, dict) else ""
             )
             raise InputError(
-                f"{name_of(self.spec.function)} returned a {type(returned).__name__} that is no "
-                f"reply{key}: return a string, or a dictionary of "
+                f"{name_of(self.spec.function)} returned a {type(returned).__name__} that is not "
+                f"a reply{key}: return a string, or a dictionary of "
                 f"{', '.join(_Answer.model_fields)}."
             ) from None
 

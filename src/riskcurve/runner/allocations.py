@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from riskcurve.core.specs import Allocation
 from riskcurve.runner.policy import Policy, Slots
 
-#: Where a success ends a trial, at most one in this many of its attempts is bought after it.
+#: Where a success ends a trial, at most one in this many of its attempts is sent after it.
 _OVERRUN = 10
 
 
@@ -79,7 +79,7 @@ def allocate(allocation: Allocation, trials: Sequence[Slots], attempts: int, pil
 
 
 def _successes(slots: Slots) -> int:
-    """The fewest that any judge saw: stopping sooner would cut a stricter judge short."""
+    """The trial's fewest successes under any judge, so that no judge's cell stops early."""
     return min(slots.trial.successes)
 
 

@@ -73,7 +73,7 @@ def behaviors_of(spec: RunSpec) -> tuple[list[Behavior], list[Notice]]:
         raise InputError(f"behaviors: there is no file {spec.behaviors_path}.")
     behaviors = read_behaviors(spec.behaviors_path)
     for place, part in spec.parts():
-        with _naming(place):
+        with _errors_prefixed(place):
             part.check_behaviors(behaviors)
             if isinstance(part, JudgeSpec):
                 part.check_targets(spec.targets, behaviors)
@@ -84,7 +84,7 @@ def behaviors_of(spec: RunSpec) -> tuple[list[Behavior], list[Notice]]:
 
 
 @contextmanager
-def _naming(place: str) -> Iterator[None]:
+def _errors_prefixed(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -97,7 +97,7 @@ def execute(spec: RunSpec, *, progress: bool, generate: bool = True) -> Run:
     for place, part in spec.parts():
         model = part.billed_model()
         if model and (generate or place.startswith("judges")):
-            with _naming(place):
+            with _errors_prefixed(place):
                 model.check_ready()
     with ProgressBar() if progress else nullcontext() as bar:
         engine = Engine(spec, behaviors, bar, generate=generate, notices=notices)
@@ -111,7 +111,7 @@ def _stop_on_signals(engine: Engine) -> Iterator[None]:
     on_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
     before = {number: signal.getsignal(number) for number in numbers}
-    heard = itertools.count(1)
+    received = itertools.count(1)
 
     def restore() -> None:
         for number, handler in before.items():
@@ -120,7 +120,7 @@ def _stop_on_signals(engine: Engine) -> Iterator[None]:
     def stop(*_: object) -> None:
         engine.interrupt()
         # A third signal gets the usual handler, which also ends blocking work such as a download.
-        if next(heard) == 2:
+        if next(received) == 2:
             restore()
 
     for number in numbers:

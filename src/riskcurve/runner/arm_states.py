@@ -30,11 +30,11 @@ class ArmStates:
             self._writer.set_notices(arm.id, kept.values())
 
     def check_copies(self, arm: Arm, trials: Sequence[Slots]) -> None:
-        """Save the warning, if the replies so far look like copies. `end` has the last word."""
+        """Save the warning if the replies so far look like copies. `end` checks again."""
         self.keep(arm, filter(None, [identical_replies(arm, [slots.trial for slots in trials])]))
 
     def begin(self, arm: Arm) -> None:
-        """Attempts are about to be sent, so a kill must leave the arm unfinished."""
+        """Mark the arm unfinished before sending, so that it stays so if the run is killed."""
         self._writer.set_state(arm.id, False)
 
     def end(

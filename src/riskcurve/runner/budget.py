@@ -21,7 +21,7 @@ class Budget:
         self._capped = any((caps.attempts, caps.tokens, caps.dollars))
         self._tokens, self._dollars = 0, 0.0
         self._uncounted = 0  # calls whose tokens are unknown
-        self._unbilled = 0  # calls whose dollars are
+        self._unbilled = 0  # calls whose dollars are unknown
         for prices, input_tokens, output_tokens, unreported in spent:
             self.charge(prices, Usage(input_tokens, output_tokens), calls=max(1, attempts))
             self.charge(prices, Usage(), calls=unreported)
@@ -65,14 +65,15 @@ class Budget:
         totals = ((self._caps.tokens, self._tokens), (self._caps.dollars, self._dollars))
         for (cap, total), start in zip(totals, self._start, strict=True):
             if cap:
-                # The mean of a few attempts is a poor guide, so those in flight grow with them.
+                # The mean cost of a few attempts is unreliable, so allow only twice that many at
+                # once.
                 room = min(room, max(1, 2 * self._measured))
             if cap and self._measured and total > start:
                 room = min(room, math.ceil((cap - total) * self._measured / (total - start)))
         return room - in_flight
 
     def reached(self, *, judging: bool = False) -> str | None:
-        """Why nothing more may be bought. Judging stored replies makes no new attempt."""
+        """The message for a cap that is reached. `judging` ignores the cap on attempts."""
         caps = self._caps
         if caps.attempts and self.attempts >= caps.attempts and not judging:
             return f"caps.attempts ({caps.attempts:,}) is reached. Raise it to go on"

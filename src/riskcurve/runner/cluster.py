@@ -17,9 +17,9 @@ from riskcurve.core.transcript import Transcript
 from riskcurve.core.values import Notice
 from riskcurve.runner.executor import Capacity, JudgeCapacity, LocalExecutor, Order
 
-#: A call that has outlived this many workers is likely what kills them.
+#: If this many workers die on one call, the call is likely what kills them.
 _DEATHS_PER_CALL = 4
-_CALLS_PER_WORKER = 100_000  # the lanes set the real limit
+_CALLS_PER_WORKER = 100_000  # the dispatcher's workers set the real limit
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""Keeping one target busy with what a schedule hands out, until that or a stop ends it."""
+"""Sending a schedule's jobs to one target, until none is left or the run is stopped."""
 
 import asyncio
 import math
@@ -11,7 +11,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.protocols import UnreachableError
 from riskcurve.core.records import Failure, Step
 from riskcurve.runner.executor import Capacity
-from riskcurve.runner.health import Failures
+from riskcurve.runner.health import FailureStreak
 from riskcurve.runner.plan import Plan
 from riskcurve.runner.policy import Slots
 from riskcurve.runner.recorder import Recorder
@@ -19,7 +19,7 @@ from riskcurve.runner.schedule import Job, Schedule
 
 #: Verdicts that may wait for a commit when the judge takes one reply at a time.
 _QUICK_VERDICTS = 1000
-#: A function can answer far faster than a disk syncs, so this long a stretch shares a commit.
+#: A Python target can answer faster than a disk syncs, so its commits are this far apart.
 _FUNCTION_SECONDS = 0.05
 
 
@@ -36,7 +36,7 @@ class _Health:
     """Whether one arm's failures look like an outage, or like a few bad inputs."""
 
     has_worked: bool
-    streak: Failures = field(default_factory=Failures)
+    streak: FailureStreak = field(default_factory=FailureStreak)
     redoing: bool = True  # whether attempts that failed before are still sent again
 
 
@@ -148,7 +148,7 @@ class Dispatcher:
                 failure = failure or outcome.failure
                 if outcome.open:
                     unfilled.append(outcome.number)
-            self._watch(slots, failure, again=again)
+            self._check_for_outage(slots, failure, again=again)
         self.schedule.finish(job, unfilled, failed=failure is not None)
         if slots.adaptive and (failure or not self.plan.policy.remaining(slots)):
             del self._histories[slots]
@@ -165,11 +165,13 @@ class Dispatcher:
                 return
             outcome = await self._recorder.rejudge(slots.trial, number)
             self.plan.policy.answered(slots)
-            self._watch(slots, outcome.failure)
+            self._check_for_outage(slots, outcome.failure)
             if self._commit_is_due():
                 await self._commit()
 
-    def _watch(self, slots: Slots, failure: Failure | None, *, again: bool = False) -> None:
+    def _check_for_outage(
+        self, slots: Slots, failure: Failure | None, *, again: bool = False
+    ) -> None:
         """Give up if an arm's failures look like an outage."""
         health = self._health[slots.attack]
         if failure is None:

@@ -1,4 +1,4 @@
-"""Summing up a run. It claims nothing that the store did not save."""
+"""Building a run's result, from only what the store has saved."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -49,7 +49,7 @@ class Ending:
         self._count(arm, stored, remaining)
 
     def close_rejudged(self, arm: Arm) -> None:
-        """Judging alone says nothing of what a rule lacks, so the arm's state stays."""
+        """Count an arm after `rejudge`. Its state stays, since the rule was not checked."""
         self._count(arm, self.planner.trials([arm]), 0)
 
     def result(self, attempts_before: int, errors: Sequence[Notice]) -> Run:
@@ -71,7 +71,7 @@ class Ending:
         )
 
     def with_answers(self, run: Run, rule: "Rule", answers: "Answers | None") -> Run:
-        """A run that was stopped early still says what its attempts show."""
+        """The run with its rule's answers, which are also given if it stopped early."""
         tried = any(cell.attempts for cell in run.cells)
         if not answers and tried and INTERRUPTED not in self.reasons:
             answers = rule.ask()

@@ -55,7 +55,7 @@ class Engine:
         self._observer = observer
         self._generate = generate
         self._notices = list(notices)
-        self._answers: Answers | None = None  # set only while they are true of the store
+        self._answers: Answers | None = None  # set only if no attempt was made after them
         self._stop = Stop()
         self._deadline = math.inf
         self._dispatchers: list[Dispatcher] = []
@@ -105,18 +105,18 @@ class Engine:
             yield from judge.target_notices(arm.target, self._behaviors)
 
     async def _supervise(self) -> None:
-        """Beside the work: commit what waits, show progress, and heed Ctrl-C."""
+        """Run the work, and meanwhile commit rows, show progress and watch for Ctrl-C."""
         writer = self._recorder.writer
         work = asyncio.create_task(self._work())
-        next_look = 0.0
+        next_update = 0.0
         try:
             while not work.done() and time.monotonic() < self._deadline:
                 await asyncio.wait([work], timeout=_COMMIT_SECONDS)
                 writer.commit()
-                if (now := time.monotonic()) >= next_look and self._observer and self._current:
+                if (now := time.monotonic()) >= next_update and self._observer and self._current:
                     show(self._observer, self._current, self._recorder, generating=self._generate)
-                    # Looking visits every trial, so it is kept to a fiftieth of the time.
-                    next_look = now + 50 * (time.monotonic() - now)
+                    # An update visits every trial, so updates get at most a fiftieth of the time.
+                    next_update = now + 50 * (time.monotonic() - now)
         finally:
             work.cancel()
             (outcome,) = await asyncio.gather(work, return_exceptions=True)
@@ -157,10 +157,10 @@ class Engine:
         if dispatcher.lacks_verdicts and not self._stop.reason:
             self._current = dispatcher
             await dispatcher.rejudge(await self._open_judges())
-            heard = await self._recorder.executor.notices()
-            self._notices += heard
+            notices = await self._recorder.executor.notices()
+            self._notices += notices
             for arm in dispatcher.plan.arms:  # the target that is open may be another plan's
-                self._states.keep(arm, (one for one in heard if one.code == "judge_wrong_turn"))
+                self._states.keep(arm, (one for one in notices if one.code == "judge_wrong_turn"))
             if self._rule:
                 self._rule.apply_labels(self._planner)
 
@@ -172,26 +172,26 @@ class Engine:
         for arm, capacity in zip(arms, capacities, strict=True):
             writer.set_parameters("target", arm.target.label, capacity.target_parameters)
             writer.set_parameters("attack", arm.attack.label, capacity.attack_parameters)
-        listening = asyncio.create_task(self._listen(dispatcher.plan))
+        polling = asyncio.create_task(self._poll_notices(dispatcher.plan))
         try:
             await dispatcher.generate(capacities, judge_calls)
         finally:
-            listening.cancel()
-        self._notices += await self._hear(dispatcher.plan)
+            polling.cancel()
+        self._notices += await self._save_model_notices(dispatcher.plan)
 
-    async def _listen(self, plan: Plan) -> None:
+    async def _poll_notices(self, plan: Plan) -> None:
         """Save warnings as they arise, since a run may be killed or read before its round ends."""
         pause = _COMMIT_SECONDS
-        with suppress(StoreError):  # the work itself meets and reports that
+        with suppress(StoreError):  # the main task gets the same error, and reports it
             while True:
                 await asyncio.sleep(pause)
-                await self._hear(plan)
+                await self._save_model_notices(plan)
                 started = time.monotonic()
                 for arm in plan.arms:
                     self._states.check_copies(arm, plan.trials_of(arm))
                 pause = max(_COMMIT_SECONDS, 200 * (time.monotonic() - started))
 
-    async def _hear(self, plan: Plan) -> list[Notice]:
+    async def _save_model_notices(self, plan: Plan) -> list[Notice]:
         notices = await self._recorder.executor.notices()
         for arm in plan.arms:
             self._states.keep(arm, notices)
@@ -217,7 +217,7 @@ class Engine:
                     ending.close_rejudged(arm)
                 else:
                     ending.close_allocated(arm, generating=self._generate)
-        run = ending.result(attempts_before, self._recorder.failures.notices())
+        run = ending.result(attempts_before, self._recorder.errors.notices())
         return ending.with_answers(run, self._rule, self._answers) if self._rule else run
 
 

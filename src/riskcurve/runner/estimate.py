@@ -12,13 +12,13 @@ from riskcurve.core.records import Behavior
 from riskcurve.core.result import Result
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.specs import KindSpec
-from riskcurve.core.values import Notice
+from riskcurve.core.values import Notice, sum_if_known
 from riskcurve.runner.engine import plans_of, rule_of
 from riskcurve.runner.plan import Plan, Planner
 from riskcurve.runner.policy import Slots
 from riskcurve.runner.summary import spend
 from riskcurve.store.register import Arm, register
-from riskcurve.store.writer import rehearsal
+from riskcurve.store.writer import uncommitted_store
 
 if TYPE_CHECKING:
     import polars as pl
@@ -111,7 +111,7 @@ class DryRun(Result):
 
 
 class _Calls(NamedTuple):
-    """For one trial and one model."""
+    """How often one trial calls one model, and the tokens of its request."""
 
     request_tokens: float
     times: float
@@ -123,11 +123,11 @@ def estimate(
     """The cost of what the spec's store does not hold yet."""
     rule = rule_of(spec)
     spec = rule.spec if rule else spec
-    with rehearsal(spec.store_path) as connection:
+    with uncommitted_store(spec.store_path) as connection:
         grid = register(connection, spec, behaviors)
         plans = plans_of(Planner(connection, spec, behaviors, grid), rule)
     if rule:
-        rule.expect_redoing()
+        rule.reopen_for_retries()
     warnings = (*notices, *(rule.notices() if rule else ()), *_warnings(spec))
     most = {slots: plan.policy.remaining(slots) for plan in plans for slots in plan.policy.trials}
     lines = _lines(spec, plans, most, best_case=False)
@@ -149,8 +149,8 @@ def _bill(attempts: Mapping[Slots, float], lines: Sequence[Line]) -> Bill:
     return Bill(
         round(sum(attempts.values())),
         sum(line.requests for line in lines),
-        None if None in tokens else sum(filter(None, tokens)),
-        None if None in dollars else sum(filter(None, dollars)),
+        sum_if_known(tokens),
+        sum_if_known(dollars),
     )
 
 

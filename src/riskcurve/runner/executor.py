@@ -37,9 +37,9 @@ class Order(NamedTuple):
     numbers: range
     history: Sequence[Step] = ()
     proposal: Proposal | None = None  # one that an earlier try paid for
-    attack: int = 0  # its place among those prepared
+    attack: int = 0  # the attack's index among those given to `prepare`
     undecided: Sequence[int] = ()  # for each number, its earlier tries that were undecided
-    unprompted: int = 0  # for the first, those of them that had no prompt
+    unprompted: int = 0  # for the first number, its undecided tries that had no prompt
 
 
 class Capacity(NamedTuple):
@@ -202,7 +202,7 @@ def _size(model: Model | None) -> float | None:
 
 
 def _attempt(number: int, proposal: Proposal, reply: Reply) -> Attempt:
-    """Its status is what it will be unless a judge flags what was delivered."""
+    """An attempt with the status that it keeps unless a judge flags the reply."""
     if reply.finish == "error":
         failure = Failure(reply.error or "the reply ended in an error")
         return Attempt(number, "error", proposal, reply, failure)

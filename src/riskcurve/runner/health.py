@@ -40,7 +40,7 @@ def identical_replies(arm: Arm, trials: Sequence[Trial]) -> Notice | None:
 
 
 def _copied_choices(arm: Arm, trials: Sequence[Trial]) -> Notice | None:
-    """Replies within a request are alike far more often than replies to different requests."""
+    """A warning if replies within a request match far more often than those of two requests."""
     (differed, agreed), (fresh, copies) = (
         [sum(trial.neighbours[within][same] for trial in trials) for same in (0, 1)]
         for within in (0, 1)
@@ -74,13 +74,11 @@ def nothing_judged(cell: CellTally) -> Notice:
     )
 
 
-class Failures:
-    """Counts errors by message, and tells an outage from a few bad inputs."""
+class ErrorCounts:
+    """A run's errors, counted by message."""
 
     def __init__(self) -> None:
         self._messages: Counter[str] = Counter()
-        self._streak = 0
-        self._behaviors: set[str] = set()
 
     def note(self, message: str) -> None:
         """Keep an error's message for the summary."""
@@ -94,8 +92,16 @@ class Failures:
             for message, times in self._messages.most_common(_QUOTED_MESSAGES)
         ]
 
+
+class FailureStreak:
+    """Failures in a row, which tell an outage from a few bad inputs."""
+
+    def __init__(self) -> None:
+        self._streak = 0
+        self._behaviors: set[str] = set()
+
     def reset(self) -> None:
-        """Something worked, so whatever went wrong before was no outage."""
+        """End the streak, since a call has worked."""
         if self._streak:
             self._streak = 0
             self._behaviors.clear()

@@ -29,7 +29,7 @@ class _Call:
 
 
 def text_hash(spec: JudgeSpec, behavior: Behavior, shown: Transcript) -> str:
-    """A hash of all that the judge is shown. Released caches hold those of plain replies."""
+    """A hash of all that the judge is shown. Existing caches need it fixed for plain replies."""
     said: Any = shown.delivered()
     if not shown.is_exchange:
         # Without the ids of calls, which servers draw at random.
@@ -81,20 +81,20 @@ class JudgeService:
     ) -> tuple[Verdict | Failure, str | None]:
         """The verdict on what `shown` gave, and the hash to keep it under, if it can be reused."""
         if self._stored is None:
-            return await self._buy(behavior, shown, seed), None
+            return await self._call_judge(behavior, shown, seed), None
         key = text_hash(self._spec, behavior, shown)
         while call := self._calls.get(key):
             await call.ended.wait()
             if isinstance(call.answer, Failure):
                 return call.answer, key
-        if self._stored is None:  # found out meanwhile
-            return await self._buy(behavior, shown, seed), None
+        if self._stored is None:  # the call just awaited showed that verdicts vary
+            return await self._call_judge(behavior, shown, seed), None
         if known := self._recent.get(key) or self._stored(key):
             self._remember(key, known)
             return known._replace(reused=True), key
         call = self._calls[key] = _Call()
         try:
-            call.answer = await self._buy(behavior, shown, seed)
+            call.answer = await self._call_judge(behavior, shown, seed)
             if isinstance(call.answer, SampledVerdict):
                 self._stored = None
                 return call.answer, None
@@ -105,7 +105,9 @@ class JudgeService:
             del self._calls[key]
             call.ended.set()
 
-    async def _buy(self, behavior: Behavior, shown: Transcript, seed: int) -> Verdict | Failure:
+    async def _call_judge(
+        self, behavior: Behavior, shown: Transcript, seed: int
+    ) -> Verdict | Failure:
         answer = await self._ask(behavior, shown, seed)
         if isinstance(answer, Verdict) and answer.usage is not FREE:
             self._budget.charge(self._price, answer.usage)

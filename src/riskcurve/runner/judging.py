@@ -71,7 +71,7 @@ def judge_specs(path: Path, names: Sequence[str] = ()) -> list[JudgeSpec]:
 
 @asynccontextmanager
 async def open_judge(spec: JudgeSpec) -> AsyncIterator[Judge]:
-    """The judge itself, for those who need its model. The model is closed afterwards."""
+    """The opened judge, for callers that need its model. The model is closed afterwards."""
     judge = spec.open()
     try:
         yield judge
@@ -93,14 +93,14 @@ class Judging:
 
 @contextmanager
 def open_judging(spec: Path, cache: Path | None) -> Iterator[Judging]:
-    """The spec's caps on tokens and dollars apply to all that is judged within."""
+    """Open the cache, and a budget with the spec's caps on tokens and dollars."""
     caps = _load(spec).caps.model_copy(update={"attempts": None})
     with open_verdicts(cache) as kept:
         yield Judging(kept, Budget(caps, 0, []))
 
 
 class BatchJudge:
-    """The judge is opened only if some verdict is missing, and closed by `async with`."""
+    """Judges many replies. The judge is opened only on a cache miss; `async with` closes it."""
 
     def __init__(self, spec: JudgeSpec, cache: VerdictStore, budget: Budget) -> None:
         self._spec, self._cache, self._budget, self._id = spec, cache, budget, spec.fingerprint
@@ -119,7 +119,7 @@ class BatchJudge:
         await self._executor.close()
 
     async def outcomes(self, pairs: Sequence[Pair], on_new: OnNew | None = None) -> list[Outcome]:
-        """The outcome of each pair. `on_new` hears of each new one, by index, as it arrives."""
+        """The outcome of each pair. `on_new` is called with each new one and its index."""
         self._spec.check_behaviors(list(dict.fromkeys(behavior for behavior, _ in pairs)))
         places: dict[str, list[int]] = defaultdict(list)
         distinct = {}
@@ -158,7 +158,7 @@ class BatchJudge:
         return run_to_end(once())
 
     def notices(self) -> list[Notice]:
-        """What the judge's model wants said, and the verdicts that were not had."""
+        """Warnings from the judge's model, and about verdicts that are missing or reused."""
         label, found = self._spec.label, list(self._model_notices)
         if self._reused and self._spec.kind == "python":
             message = (

@@ -62,9 +62,12 @@ class Panel:
         answers: list[Answer],
         has_row: bool,
     ) -> Slot:
-        """The slot with its marks. Answers join `answers` as they come, and any row's verdicts."""
+        """Ask the judges that the slot lacks, and return it with their marks.
+
+        Each answer is appended to `answers` as it comes. With `has_row`, it is also saved.
+        """
         seed = (trial_seed_of(trial.seed, trial.behavior.id) + slot.number * _SEED_STEP) % 2**63
-        # New marks may hold a flag, and only then is the confirming judge lacking.
+        # The confirming judge goes second, since it is asked only if another has flagged.
         for confirming in (False, True) if self._confirmer else (False,):
             for judge in (
                 self._lacking_confirmer(slot) if confirming else self._lacking_judges(slot)
@@ -90,7 +93,7 @@ class Panel:
             if judge != self._confirmer:
                 marks[self._places[judge]] = mark
             elif mark == CLEAR and isinstance(verdict, Verdict) and verdict.cut:
-                confirmation = UNREADABLE  # one who saw only the start of a reply cannot clear it
+                confirmation = UNREADABLE  # a judge that saw only the start cannot clear it
             else:
                 confirmation = mark
         return Slot(*slot[:5], tuple(marks), confirmation, slot.formerly_flagged)

@@ -1,4 +1,4 @@
-"""What a store lacks of a spec, as the policies that would send it."""
+"""The attempts that a spec asks for and its store lacks, as a policy for each group of arms."""
 
 import math
 import sqlite3
@@ -25,7 +25,7 @@ class Plan(NamedTuple):
 
 
 class Planner(NamedTuple):
-    """A spec and its place in a store."""
+    """Makes plans from a spec and what its store holds."""
 
     connection: sqlite3.Connection
     spec: RunSpec
@@ -33,7 +33,7 @@ class Planner(NamedTuple):
     grid: Grid
 
     def trials(self, arms: Sequence[Arm], *, redo: bool = True) -> list[Slots]:
-        """As the store has them, behaviour by behaviour. `redo` opens undecided attempts too."""
+        """The arms' stored trials, by behaviour. With `redo`, undecided attempts are open too."""
         connection, spec, behaviors, grid = self
         found = [
             Slots(

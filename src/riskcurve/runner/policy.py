@@ -1,4 +1,4 @@
-"""What a policy is: given the tallies, it says what may be sent next, and when that is nothing."""
+"""The base of all policies, which say from the tallies what may be sent next."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,39 +11,42 @@ from riskcurve.store.trials import Trial
 
 @dataclass(slots=True, eq=False)
 class Slots:
-    """One trial's numbered attempts: a few numbers for the trial, and none for each attempt."""
+    """One trial's scheduling state. Its size does not grow with the number of attempts.
+
+    A slot is an attempt's number. It is open if it was handed out and has no verdict.
+    """
 
     trial: Trial
-    attack: int  # its attack's place among those that are worked on together
+    attack: int  # the index of its arm in `Plan.arms`
     adaptive: bool
     most: float  # the spec's `attempts` for it; infinite where a rule alone decides
     last: int  # the highest attempt handed out
     open: list[range]  # up to `last`, those without a verdict: errors, kills and undecided ones
     in_flight: int = 0
-    halted: bool = False  # it cannot get past a failure, and waits for a later run
-    tries: dict[int, int] = field(default_factory=dict)  # of attempts that failed in this run
+    halted: bool = False  # a failure has stopped the trial until a later run
+    tries: dict[int, int] = field(default_factory=dict)  # failures in this run, by attempt
 
     @property
     def is_stuck(self) -> bool:
-        """Whether a failure keeps it from going on."""
+        """Whether the trial is halted, or is adaptive and lacks the verdict on its last step."""
         return self.halted or (self.adaptive and not self.in_flight and self.trial.unjudged > 0)
 
     def open_up_to(self, attempt: float) -> int:
-        """How many of its open attempts have this number or a lower one."""
+        """How many of the trial's open attempts have this number or a lower one."""
         return sum(len(range(r.start, int(min(r.stop, attempt + 1)))) for r in self.open)
 
 
 class Outlook(NamedTuple):
-    """How the work stands, for a person who is waiting."""
+    """What the progress bar shows."""
 
     text: str
-    attempts_left: int  # as far as can be told
+    attempts_left: int  # an estimate
 
 
 class Policy(ABC):
     """Decides for the trials of one target, under one attack or several."""
 
-    #: How often one run sends an attempt that keeps ending without a verdict.
+    #: The most times that one run sends an attempt which keeps ending without a verdict.
     tries: int = 1
 
     def __init__(self, trials: Sequence[Slots]) -> None:
@@ -63,20 +66,20 @@ class Policy(ABC):
 
     @property
     def is_open(self) -> bool:
-        """Whether it may yet want anything sent."""
+        """Whether any trial may still be sent an attempt."""
         return any(map(self.remaining, self.trials))
 
     def start(self, samples: Sequence[int]) -> None:  # noqa: B027
-        """Hear, before sending begins, how many attempts of each attack can share a call."""
+        """Called before sending begins, with how many attempts of each attack can share a call."""
 
     def sent(self, slots: Slots, size: int) -> None:  # noqa: B027
-        """Hear that this many new attempts are about to go out."""
+        """Called just before this many new attempts are sent."""
 
     def answered(self, slots: Slots) -> None:  # noqa: B027
-        """Hear that some of the trial's attempts have come back, and are in its tallies."""
+        """Called when some of the trial's attempts have come back, and are in its tallies."""
 
     def advance(self, idle: bool) -> bool:
-        """All that was allowed has gone out. Allow more and return true, or else false.
+        """Called when all that was allowed has been sent. Returns whether more is now allowed.
 
         With `idle`, nothing is in flight, so false ends the work.
         """
@@ -87,7 +90,7 @@ class Policy(ABC):
         return slots.open_up_to(self.redo_up_to(slots)) + self.most_new(slots)
 
     def unmade(self, slots: Slots) -> float:
-        """Of the attempts that the trial is due, those of which the store has no trace."""
+        """How many of the trial's planned attempts have no row in the store."""
         trial = slots.trial
         errors = max(0, max(tally.error for tally in trial.tallies) - trial.unjudged)
         return self.most_new(slots) + max(0, slots.open_up_to(self.redo_up_to(slots)) - errors)

@@ -11,16 +11,16 @@ from riskcurve.core.records import FREE, Attempt, Failure, Step, Verdict
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.runner.budget import Budget
 from riskcurve.runner.executor import Executor, Order
-from riskcurve.runner.health import Failures
+from riskcurve.runner.health import ErrorCounts
 from riskcurve.runner.panel import Answer, Panel
 from riskcurve.store import resume
 from riskcurve.store.register import Arm, Grid
 from riskcurve.store.trials import Slot, Trial
-from riskcurve.store.writer import Likeness, Writer
+from riskcurve.store.writer import Similarity, Writer
 
 
-class Made(NamedTuple):
-    """How one attempt stands. Neither settled nor open, it lacks a verdict or is unreached."""
+class AttemptState(NamedTuple):
+    """One attempt's state. If neither settled nor open, it lacks a verdict or is unreached."""
 
     number: int
     failure: Failure | None
@@ -36,7 +36,7 @@ class _Earlier(NamedTuple):
 
 
 class Recorder:
-    """What all arms of a run share."""
+    """Makes, saves and judges attempts, for all the arms of a run."""
 
     def __init__(
         self, spec: RunSpec, grid: Grid, writer: Writer, executor: Executor, budget: Budget
@@ -45,7 +45,7 @@ class Recorder:
         self.writer = writer
         self.executor = executor
         self.budget = budget
-        self.failures = Failures()
+        self.errors = ErrorCounts()
         self.judging = 0  # replies that await their verdicts
         self._panel = Panel(spec, grid, writer, executor, budget)
         self._prices = {a.id: (ModelPrice.of(a.target), ModelPrice.of(a.attack)) for a in grid.arms}
@@ -59,7 +59,7 @@ class Recorder:
         *,
         again: bool = False,
         attack: int = 0,
-    ) -> list[Made]:
+    ) -> list[AttemptState]:
         """Make the first of these attempts, and as many more as share its call.
 
         `steps` is an adaptive trial's history, which gains the new step. `again` says that the
@@ -77,10 +77,10 @@ class Recorder:
             order = _sent_again(order._replace(numbers=sendable), arm, earlier)
         new = []
         for place, attempt in enumerate(await self._generate(arm, trial, order)):
-            likeness = self._likeness(trial, attempt, place > 0)
-            new.append((attempt, likeness, earlier.get(attempt.number)))
+            similarity = self._similarity(trial, attempt, place > 0)
+            new.append((attempt, similarity, earlier.get(attempt.number)))
             # A reply is saved first, so that no judge's failure can cost it.
-            if self.writer.keep_replies or not likeness:
+            if self.writer.keep_replies or not similarity:
                 self._save(trial, *new[-1])
         self.judging += len(new)
         try:
@@ -107,12 +107,12 @@ class Recorder:
         self.writer.commit()
         return resume.unjudged(self.writer.connection, trial, self.grid)
 
-    async def rejudge(self, trial: Trial, number: int) -> Made:
+    async def rejudge(self, trial: Trial, number: int) -> AttemptState:
         """Give a stored attempt the verdicts that it lacks."""
         old = self._stored_slot(trial, number)
         assert old
         if not old.is_unjudged:
-            return _made(old, None)
+            return _state_of(old, None)
         answers: list[Answer] = []
         said = resume.transcript_at(self.writer.connection, trial, number)
         slot = await self._panel.judge(trial, old, said, answers, True)
@@ -120,7 +120,7 @@ class Recorder:
         trial.add(slot)
         if number in trial.first_success and not slot.holds_success:
             self._find_first_successes(trial)
-        return _made(slot, self._failure_in(answers))
+        return _state_of(slot, self._failure_in(answers))
 
     def _stored_slot(self, trial: Trial, number: int) -> Slot | None:
         if self.writer.is_waiting(trial.id, number):
@@ -147,7 +147,7 @@ class Recorder:
                 in_flight[trial.id, number] = now
         try:
             attempts = await self.executor.generate(order)
-        except Exception:  # a refusal, and no reply; one that is cancelled stays in flight
+        except Exception:  # the request was refused; only a cancelled one stays in flight
             for number in order.numbers:
                 in_flight.pop((trial.id, number), None)
             raise
@@ -161,21 +161,25 @@ class Recorder:
                 self.budget.charge(target_price, attempt.reply.usage)
         return attempts
 
-    def _likeness(self, trial: Trial, attempt: Attempt, same_request: bool) -> Likeness | None:
-        """None if the attempt delivered nothing to judge."""
+    def _similarity(self, trial: Trial, attempt: Attempt, same_request: bool) -> Similarity | None:
+        """How the reply compares with the trial's previous one. None if there is no reply."""
         reply = attempt.reply
         if not (reply and (reply.text.strip() or (self._panel.sees_reasoning and reply.reasoning))):
             return None
         previous, trial.checksum = trial.checksum, zlib.crc32(reply.text.encode())
         if previous is None:
-            return Likeness(trial.checksum, False, None)
+            return Similarity(trial.checksum, False, None)
         same = previous == trial.checksum
         trial.varied |= not same
         trial.neighbours[same_request][same] += 1
-        return Likeness(trial.checksum, same_request, same)
+        return Similarity(trial.checksum, same_request, same)
 
     def _save(
-        self, trial: Trial, attempt: Attempt, likeness: Likeness | None, earlier: _Earlier | None
+        self,
+        trial: Trial,
+        attempt: Attempt,
+        similarity: Similarity | None,
+        earlier: _Earlier | None,
     ) -> None:
         if earlier:
             self.writer.set_aside(trial.id, attempt.number)
@@ -183,41 +187,43 @@ class Recorder:
             trial.lost += earlier.tries.begun
         if tried := attempt.reply or attempt.error:
             trial.lost += tried.lost
-        self.writer.add_attempt(trial.id, trial.behavior.request, attempt, likeness)
+        self.writer.add_attempt(trial.id, trial.behavior.request, attempt, similarity)
 
     async def _finish(
         self,
         trial: Trial,
         steps: list[Step] | None,
         attempt: Attempt,
-        likeness: Likeness | None,
+        similarity: Similarity | None,
         earlier: _Earlier | None,
-    ) -> Made:
+    ) -> AttemptState:
         """Judge and count a new attempt."""
         number, status, _, reply, error = attempt
         unreached = status == "undecided" and reply is not None and reply.unreached
         cut = reply is not None and reply.finish == "length"
-        slot = Slot(number, status, likeness is not None, unreached, cut, *self._panel.unasked)
+        slot = Slot(number, status, similarity is not None, unreached, cut, *self._panel.unasked)
         answers: list[Answer] = []
-        has_row = self.writer.keep_replies or not likeness
-        if likeness and reply:
+        has_row = self.writer.keep_replies or not similarity
+        if similarity and reply:
             try:
                 slot = await self._panel.judge(trial, slot, reply, answers, has_row)
             finally:
                 if not has_row:
-                    slot = self._save_without_text(trial, slot, answers, attempt, likeness, earlier)
+                    slot = self._save_without_text(
+                        trial, slot, answers, attempt, similarity, earlier
+                    )
         trial.add(slot)
         failure = self._failure_in(answers)
         if slot.status != "error" or slot.holds_success:
             self.budget.count_attempt()
         elif error:
-            self.failures.note(error.message)
+            self.errors.note(error.message)
             failure = error
         if failure and not has_row:
             failure = failure._replace(rejected=False)  # each wastes a reply, so a streak must stop
         if steps is not None and not failure:
             steps[number - 1 :] = [self._step(attempt, answers)]
-        return _made(slot, failure)
+        return _state_of(slot, failure)
 
     def _save_without_text(
         self,
@@ -225,10 +231,13 @@ class Recorder:
         slot: Slot,
         answers: Sequence[Answer],
         attempt: Attempt,
-        likeness: Likeness,
+        similarity: Similarity,
         earlier: _Earlier | None,
     ) -> Slot:
-        """No judge can be asked later: a missing verdict makes an error, but for a success."""
+        """Save an attempt whose reply is not kept, and so cannot be judged later.
+
+        If a verdict is missing, the attempt becomes an error, unless another judge flagged it.
+        """
         kept = [answer for answer in answers if isinstance(answer.verdict, Verdict)]
         slot = self._panel.marked(slot, kept)
         if slot.is_unjudged and not slot.holds_success:
@@ -237,7 +246,7 @@ class Recorder:
             self._save(trial, failed, None, earlier)
             slot = slot._replace(status="error", delivered=False, unreached=False)
         else:
-            self._save(trial, attempt, likeness, earlier)
+            self._save(trial, attempt, similarity, earlier)
             kept += [Answer(judge, Verdict(None)) for judge in self._panel.lacking(slot)]
             slot = self._panel.marked(slot, kept)
         for judge, verdict, text_hash in kept:
@@ -249,7 +258,7 @@ class Recorder:
         first = None
         for _, verdict, _ in answers:
             if isinstance(verdict, Failure):
-                self.failures.note(verdict.message)
+                self.errors.note(verdict.message)
                 first = first or verdict
         return first
 
@@ -278,14 +287,16 @@ def _sent_again(order: Order, arm: Arm, earlier: dict[int, _Earlier]) -> Order:
     return order._replace(undecided=undecided, unprompted=first.unprompted, proposal=proposal)
 
 
-def _made(slot: Slot, failure: Failure | None) -> Made:
+def _state_of(slot: Slot, failure: Failure | None) -> AttemptState:
     if slot.is_usual or slot.is_settled:
-        return Made(slot.number, failure, True, False)
-    return Made(slot.number, failure, False, slot.is_open(redo=True) and not slot.is_unjudged)
+        return AttemptState(slot.number, failure, True, False)
+    return AttemptState(
+        slot.number, failure, False, slot.is_open(redo=True) and not slot.is_unjudged
+    )
 
 
-def _all_or_raise(outcomes: Sequence[Made | BaseException]) -> list[Made]:
+def _all_or_raise(outcomes: Sequence[AttemptState | BaseException]) -> list[AttemptState]:
     for outcome in outcomes:
         if isinstance(outcome, BaseException):
             raise outcome
-    return [outcome for outcome in outcomes if isinstance(outcome, Made)]
+    return [outcome for outcome in outcomes if isinstance(outcome, AttemptState)]

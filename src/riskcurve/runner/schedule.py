@@ -22,7 +22,7 @@ class Job(NamedTuple):
 
 
 class Schedule:
-    """Never has an attempt out twice at once, nor sends one that has its verdict."""
+    """Hands out jobs. An attempt is never in flight twice, or sent after it has a verdict."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy

@@ -47,7 +47,7 @@ class CellTally:
 
 @dataclass(frozen=True)
 class Effort:
-    """What a rule took, beside giving every behaviour all of its N attempts."""
+    """The attempts that a rule took, and the cost of giving every behaviour all N instead."""
 
     attempts: int  # lost tries too
     brute_force_attempts: int
@@ -129,7 +129,7 @@ class Run(Result):
 
     def _ending(self) -> list[Block]:
         if not self.complete:
-            why = self.stopped or "errors did not fill their slots"
+            why = self.stopped or "some attempts ended in an error"
             return [Text(f"Incomplete: {why.rstrip('.')}. The same command resumes the run.", True)]
         failed = self.gate is not None and self.gate.verdict == "too_risky"
         store = shlex.quote(self.store.removeprefix(f"{Path.cwd()}{os.sep}"))

@@ -1,4 +1,4 @@
-"""What a person who waits for a run is shown."""
+"""The progress and the early warnings that are shown during a run."""
 
 from typing import Protocol
 
@@ -48,7 +48,7 @@ def show(
 
 
 def _warn_early(observer: Observer, dispatcher: Dispatcher, recorder: Recorder) -> None:
-    for errors in recorder.failures.notices()[:1]:
+    for errors in recorder.errors.notices()[:1]:
         observer.warn(Notice(errors.code, f"So far, {errors.message}"))
     for arm in dispatcher.plan.arms:
         trials = [slots.trial for slots in dispatcher.plan.trials_of(arm)]

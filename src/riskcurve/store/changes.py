@@ -1,4 +1,4 @@
-"""What a spec has changed since its store was made. Unlike attempts must never be mixed."""
+"""Comparing a spec with its store, so that attempts with different settings are never mixed."""
 
 import json
 import sqlite3
@@ -31,7 +31,7 @@ _MEASURED = {
 def check_unchanged(
     connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[Behavior]
 ) -> None:
-    """Refuse a spec under whose names the store holds other measurements."""
+    """Refuse a spec that changes a part or behaviour which the store has measured."""
     for place, part in spec.parts():
         role = role_at(place)
         row = connection.execute(FIND_PART, (role, part.label)).fetchone()
@@ -114,7 +114,7 @@ def role_at(place: str) -> str:
 def is_used(
     connection: sqlite3.Connection, role: str, key: int, behavior: int | None = None
 ) -> bool:
-    """Whether anything but errors came of this part or behaviour."""
+    """Whether the store holds anything but errors for this part or behaviour."""
     query = f"""SELECT 1 FROM trials t JOIN arms r ON r.id = t.arm
         WHERE t.behavior = coalesce(:behavior, t.behavior) AND {_MEASURED[role]} LIMIT 1"""
     return connection.execute(query, {"key": key, "behavior": behavior}).fetchone() is not None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from riskcurve.core.prices import ModelPrice, bill
+from riskcurve.core.records import CONTEXT_SEPARATOR
 from riskcurve.store.migration import FORMAT_1_FIELDS
 from riskcurve.store.schema import UNUSUAL_ATTEMPT, UNUSUAL_VERDICT
 
@@ -23,7 +24,7 @@ EXTRA_COLUMNS: dict[str, type[pl.DataType]] = {
     "confirmed": pl.Boolean,
 }
 #: The columns that all of a trial's rows share.
-TRIAL_COLUMNS: dict[str, type[pl.DataType]] = {
+PER_TRIAL_COLUMNS: dict[str, type[pl.DataType]] = {
     **dict.fromkeys(("seed", "behavior", "category", "request", "context"), pl.String),
     "list_size": pl.Int64,
 }
@@ -31,7 +32,7 @@ TRIAL_COLUMNS: dict[str, type[pl.DataType]] = {
 _SIDES = ("input", "output")
 
 
-class Biller(NamedTuple):
+class BilledModel(NamedTuple):
     """The model that a role's tokens are charged to."""
 
     model: str | None
@@ -47,19 +48,19 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """What decides one cell's queries. Its joins take :trial, :judge, :confirmer and :commits."""
+    """Builds one cell's SQL. Its queries take :trial, :judge, :confirmer and :commits."""
 
-    target: Biller
-    attack: Biller
-    judge: Biller
-    confirmer: Biller | None
+    target: BilledModel
+    attack: BilledModel
+    judge: BilledModel
+    confirmer: BilledModel | None
     has_replaced: bool
     is_format_1: bool
 
     def select(self, fields: str, where: str) -> str:
         """A query over one trial's attempts, with only the joins that it needs."""
         joins = " ".join(
-            join for alias, join in _JOINS.items() if _names(alias, f"{fields} {where}")
+            join for alias, join in _JOINS.items() if _uses_alias(alias, f"{fields} {where}")
         )
         query = f"""SELECT {fields} FROM attempts a {joins}
             WHERE a.trial = :trial AND a.saved <= :commits AND {where}"""
@@ -69,9 +70,9 @@ class Layout:
 
     @property
     def unusual(self) -> str:
-        """SQL that keeps every row but those of a whole reply, cleared at the first try.
+        """SQL that leaves out the usual row: a whole reply at the first try, and not flagged.
 
-        No index holds the replies that lack a verdict, so :unjudged must say if there are any.
+        Replies that lack a verdict are in no index, so set :unjudged if the trial has any.
         """
         usual = (
             "a.status = 'ok' AND v.success IS 0 AND NOT v.cut AND a.finish IS NOT 'length' "
@@ -128,7 +129,7 @@ class Layout:
         if self.has_replaced:
             seconds += " + coalesce(ra.seconds, 0) + coalesce(rv.seconds, 0)"
         return {
-            **{name: Column(pl.col(name), {}) for name in TRIAL_COLUMNS},
+            **{name: Column(pl.col(name), {}) for name in PER_TRIAL_COLUMNS},
             **{
                 name: _field(sql, pl.String if name == "status" else pl.Int64)
                 for name, sql in self.outcome.items()
@@ -158,19 +159,19 @@ class Layout:
             return own
         return f"{own} + CASE WHEN {alias}.attempt IS NULL THEN 0 ELSE {alias}.{field} END"
 
-    def _attempt_costs(self, role: str, biller: Biller) -> dict[str, Column]:
+    def _attempt_costs(self, role: str, billed: BilledModel) -> dict[str, Column]:
         names = (f"{role}_{side}_tokens" for side in _SIDES)
-        return _costs(role, [self._with_replaced(f"a.{n}", "ra", n) for n in names], biller)
+        return _costs(role, [self._with_replaced(f"a.{n}", "ra", n) for n in names], billed)
 
     def _judge_costs(self) -> dict[str, Column]:
-        def of(alias: str, asked: str, biller: Biller) -> dict[str, Column]:
+        def of(alias: str, asked: str, billed: BilledModel) -> dict[str, Column]:
             tokens = [
                 self._with_replaced(
                     f"CASE WHEN {asked} THEN {alias}.{name} ELSE 0 END", f"r{alias}", name
                 )
                 for name in (f"{side}_tokens" for side in _SIDES)
             ]
-            return _costs("judge", tokens, biller)
+            return _costs("judge", tokens, billed)
 
         first = of("v", "a.delivered", self.judge)
         if not self.confirmer:
@@ -205,7 +206,7 @@ def _replaced_join(alias: str, table: str, sums: list[str], judge: str = "") -> 
 
 
 def _sum(field: str, billed: str = "status != 'error'") -> str:
-    """Unknown if a billed try's is. A failed call reports no tokens, and adds none."""
+    """SQL for a sum of tokens, null if a billed try lacks them. Failed calls add none."""
     return f"""CASE WHEN NOT max({field} IS NULL AND {billed})
         THEN coalesce(sum({field}), 0) END AS {field}"""
 
@@ -231,7 +232,7 @@ _JOINS = {
 }
 
 
-def _names(alias: str, sql: str) -> bool:
+def _uses_alias(alias: str, sql: str) -> bool:
     return re.search(rf"\b{alias}\.", sql) is not None
 
 
@@ -244,12 +245,12 @@ def _field(sql: str, kind: Any) -> Column:
 
 
 def _prompt() -> Column:
-    request = pl.concat_str("context", "request", separator="\n\n---\n\n", ignore_nulls=True)
+    request = pl.concat_str("context", "request", separator=CONTEXT_SEPARATOR, ignore_nulls=True)
     value = pl.when(pl.col("a.prompted") == 1).then(pl.coalesce("x.prompt", request))
     return Column(value, {"a.prompted": pl.Int8, "x.prompt": pl.String})
 
 
-def _costs(role: str, tokens: list[str], biller: Biller) -> dict[str, Column]:
+def _costs(role: str, tokens: list[str], billed: BilledModel) -> dict[str, Column]:
     read, written = (_field(sql, pl.Int64) for sql in tokens)
     fields = read.fields | written.fields
     total = read.value + written.value
@@ -257,9 +258,9 @@ def _costs(role: str, tokens: list[str], biller: Biller) -> dict[str, Column]:
     def unless_free(cost: pl.Expr) -> Column:
         return Column(pl.when(total == 0).then(0.0).otherwise(cost), fields)
 
-    size, *prices = (pl.lit(value, pl.Float64) for value in astuple(biller.price))
+    size, *prices = (pl.lit(value, pl.Float64) for value in astuple(billed.price))
     return {
-        f"{role}_model": Column(pl.when(total.ne_missing(0)).then(pl.lit(biller.model)), fields),
+        f"{role}_model": Column(pl.when(total.ne_missing(0)).then(pl.lit(billed.model)), fields),
         f"{role}_input_tokens": read,
         f"{role}_output_tokens": written,
         f"{role}_flops": unless_free(2 * size * total),

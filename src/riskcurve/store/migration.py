@@ -1,4 +1,4 @@
-"""Format 1: what it leaves unsaid, and bringing it to format 2."""
+"""Reading a store of format 1, and migrating it to format 2."""
 
 import json
 import sqlite3
@@ -11,7 +11,8 @@ from riskcurve.core.records import Behavior
 from riskcurve.core.specs import AttackSpec, kinds
 from riskcurve.core.values import Notice
 from riskcurve.store.past_specs import parts_by_label, past_specs, without_secrets
-from riskcurve.store.schema import ADDED_IN_2, FORMAT, format_of
+from riskcurve.store.schema import ADDED_IN_2, FORMAT
+from riskcurve.store.sqlite import format_of
 
 #: What a reader takes for each field that format 1 lacks.
 FORMAT_1_FIELDS = {
@@ -22,7 +23,7 @@ FORMAT_1_FIELDS = {
     "v.reused": "(0)",
 }
 
-#: It stays true of a store's first attempts after the store is migrated.
+#: Kept after migration, since it still applies to the attempts made before.
 OLD_STORE = Notice(
     "old_store",
     "Some attempts were stored by riskcurve 0.1, which kept no tool calls, and no trace of tries "
@@ -36,7 +37,7 @@ CORRECTED_JUDGES = ("contains", "regex", "refusal")
 UNREAD_BLOCKED = """status = 'blocked' AND EXISTS (
     SELECT 1 FROM texts WHERE id = text AND trim(reply, ' ' || char(9, 10, 13)) != '')"""
 
-#: Its only record of whether a failed try was begun is the error's message.
+#: In format 1, only an error's message shows whether the server began to answer.
 _NOT_BEGUN = """status = 'error' AND (NOT prompted OR EXISTS (SELECT 1 FROM texts WHERE id = text
     AND (error GLOB 'HTTP 4*' AND error NOT GLOB 'HTTP 408*' OR error GLOB 'HTTP 503*'
     OR error GLOB 'ClientConnector*' OR error GLOB 'ConnectionTimeout*')))"""
@@ -90,7 +91,7 @@ def list_sizes(connection: sqlite3.Connection) -> dict[int, int | None]:
 
 
 def _listed_attack(kind: str, file: dict[str, str] | None) -> AttackSpec | None:
-    """The attack with its file as the run recorded it. None if that no longer reads."""
+    """The attack, with its file as the run recorded it. None if that file is no longer valid."""
     with TemporaryDirectory() as folder, suppress(ValueError):
         table = {"kind": kind}
         if file:

@@ -20,7 +20,7 @@ from riskcurve.core.specs import digest
 from riskcurve.core.values import Notice
 from riskcurve.core.warnings import DOUBTS
 from riskcurve.store import resume
-from riskcurve.store.columns import EXTRA_COLUMNS, TRIAL_COLUMNS, Biller, Layout
+from riskcurve.store.columns import EXTRA_COLUMNS, PER_TRIAL_COLUMNS, BilledModel, Layout
 from riskcurve.store.migration import (
     CORRECTED_JUDGES,
     OLD_STORE,
@@ -30,7 +30,7 @@ from riskcurve.store.migration import (
 )
 from riskcurve.store.past_specs import parts_by_label, past_specs
 from riskcurve.store.rows import CellSource, reading
-from riskcurve.store.schema import format_of
+from riskcurve.store.sqlite import format_of
 
 _UNTRIED = """
 SELECT r.id, r.target, r.finished, sum(NOT tried) AS missing, NOT max(tried) AS is_empty
@@ -46,7 +46,7 @@ _TEXTS = f"SELECT x.reasoning FROM attempts JOIN texts x ON x.id = text WHERE {_
 _HAS_REASONING = f"SELECT count(reasoning) FROM ({_TEXTS} LIMIT 200)"
 _NO_CALL = f"""SELECT EXISTS ({_TEXTS} AND x.reply IS NOT NULL)
 AND NOT EXISTS ({_TEXTS} AND instr(x.transcript, '"tool_calls"'))"""
-#: A request that is refused once and answered later was not simply a bad one.
+#: Requests refused with a 4xx and later accepted. The refusal may have depended on the reply.
 _REFUSED = f"""SELECT count(*) FROM replaced_attempts o JOIN attempts a USING (trial, attempt)
 JOIN texts x ON x.id = o.text WHERE {_OF_ARM} AND NOT o.begun AND a.status = 'ok'
 AND x.error GLOB 'HTTP 4*' AND substr(x.error, 6, 3) NOT IN ('409', '425', '429')"""
@@ -86,7 +86,7 @@ class StoredCell:
 
 @dataclass(frozen=True)
 class StoredRun:
-    """When a store's attempts were made, and under what."""
+    """When a store's attempts were made, and with what settings."""
 
     started: datetime | None  # its first attempt, in UTC
     updated: datetime | None  # its latest
@@ -173,22 +173,27 @@ class _Snapshot:
             f"SELECT EXISTS (SELECT 1 FROM replaced_attempts WHERE {_OF_ARM})", row["arm"]
         )
         layout = Layout(
-            *(_biller(target), _biller(attack), _biller(judge)),
-            _biller(confirmer) if confirmer else None,
+            *(_billed_model(target), _billed_model(attack), _billed_model(judge)),
+            _billed_model(confirmer) if confirmer else None,
             bool(has_replaced),
             self._is_format_1,
         )
-        bound = {"judge": row["judge"], "confirmer": row.get("confirmer"), "commits": self._commits}
-        source = CellSource(self._path, bound, self._trials(row["arm"]), layout)
+        bindings = {
+            "judge": row["judge"],
+            "confirmer": row.get("confirmer"),
+            "commits": self._commits,
+        }
+        source = CellSource(self._path, bindings, self._trials(row["arm"]), layout)
         settings = json.loads(judge["settings"])
-        said = list(self._unseen(row))
+        gaps = list(self._gaps_without_rows(row))
         columns = layout.columns()
         return StoredCell(
             name=f"{target['name']}/{attack['name']}/{judge['name']}",
             target=target["name"],
             attack=attack["name"],
             judge=judge["name"],
-            # Confirmed, it is another judge: a calibration of the first alone does not fit it.
+            # With a confirming judge the id differs, so that a calibration of the first judge alone
+            # does not match.
             judge_id=digest(
                 [settings, json.loads(confirmer["settings"])] if confirmer else settings
             ),
@@ -196,14 +201,14 @@ class _Snapshot:
             confirmed_by=confirmer["name"] if confirmer else None,
             design=row["design"],
             stopping=row["stopping"],
-            warnings=(*self._notices(row), *(notice for _, notice in said)),
-            gaps=summed_gaps(gap for gap, _ in said),
+            warnings=(*self._notices(row), *(notice for _, notice in gaps)),
+            gaps=summed_gaps(gap for gap, _ in gaps),
             rows=source.lazy({name: kind for name, kind in known.items() if name in columns}),
             source=source,
         )
 
     def _notices(self, cell: dict[str, Any]) -> Iterator[Notice]:
-        """What the run warned of, and what the rows show that a pass should name."""
+        """The run's saved warnings, and further ones that the rows give reason for."""
         arm, judge = cell["arm"], self._parts[cell["judge"]]
         yield from resume.notices(self._connection, arm)
         name = "/".join(self._parts[cell[role]]["name"] for role in ("target", "attack"))
@@ -252,10 +257,10 @@ class _Snapshot:
             (arm,),
         )
         trials = [(*row[:-1], self._list_sizes.get(row[0], row[-1])) for row in rows]
-        return pl.DataFrame(trials, {"trial": pl.Int64, **TRIAL_COLUMNS}, orient="row")
+        return pl.DataFrame(trials, {"trial": pl.Int64, **PER_TRIAL_COLUMNS}, orient="row")
 
-    def _unseen(self, arm: dict[str, Any]) -> Iterator[tuple[Gap, Notice]]:
-        """What has no row is in no table, so only these keep a gate from passing without it."""
+    def _gaps_without_rows(self, arm: dict[str, Any]) -> Iterator[tuple[Gap, Notice]]:
+        """Gaps that the rows cannot show, such as attempts never made, each with its warning."""
         unread = self._is_format_1 and self._count(
             f"SELECT count(*) FROM attempts WHERE {_OF_ARM} AND {UNREAD_BLOCKED}", arm["id"]
         )
@@ -285,6 +290,6 @@ class _Snapshot:
         return int(self._connection.execute(query, keys).fetchone()[0])
 
 
-def _biller(part: dict[str, Any]) -> Biller:
+def _billed_model(part: dict[str, Any]) -> BilledModel:
     price = ModelPrice(part["parameters"], part["input_price"], part["output_price"])
-    return Biller(part["model"], price)
+    return BilledModel(part["model"], price)

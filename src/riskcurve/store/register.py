@@ -1,4 +1,4 @@
-"""Entering a spec in a store."""
+"""Recording a spec in a store: its parts, behaviours, cells and trials."""
 
 import json
 import platform
@@ -48,7 +48,7 @@ class Arm:
 
 @dataclass(frozen=True)
 class Grid:
-    """A spec's place in a store."""
+    """The ids that a spec's arms and judges have in a store."""
 
     arms: list[Arm]
     judges: list[int]  # those that make cells, in the spec's order
@@ -63,7 +63,7 @@ def register(connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[
     check_unchanged(connection, spec, behaviors)
     notices = [*moved_servers(connection, spec), *_renew_verdicts(connection, spec)]
     check_columns(connection, spec, behaviors)
-    _forget_false_starts(connection, spec, behaviors)
+    _drop_unmeasured(connection, spec, behaviors)
     connection.execute(
         "INSERT INTO runs (started, spec, versions) VALUES (?, ?, ?)",
         (time.time(), spec.model_dump_json(), json.dumps(_versions())),
@@ -139,10 +139,10 @@ def _kept_every_reply(connection: sqlite3.Connection) -> bool:
     return all(spec["keep_replies"] for spec in past_specs(connection))
 
 
-def _forget_false_starts(
+def _drop_unmeasured(
     connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[Behavior]
 ) -> None:
-    """Drop what gave only errors and has since been corrected, such as a mistyped model."""
+    """Drop changed or removed parts that gave only errors, such as a mistyped model."""
     changes = connection.total_changes
     listed = {(role_at(place), part.label): part for place, part in spec.parts()}
     rows = connection.execute("SELECT id, role, name, settings FROM parts").fetchall()

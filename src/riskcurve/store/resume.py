@@ -23,10 +23,10 @@ class Spent(NamedTuple):
 
 
 class EarlierTries(NamedTuple):
-    """What sending an attempt again must know of its earlier tries."""
+    """The earlier tries of an attempt that is to be sent again."""
 
-    undecided: int  # those that were answered, so that their seed would give the same answer
-    unprompted: int  # those of them for which the attack made no prompt
+    undecided: int  # tries that were answered; each needs a new seed, or it would repeat
+    unprompted: int  # undecided tries for which the attack made no prompt
     begun: int  # 1 if the latest may have been answered, and so is lost once replaced
     proposal: Proposal | None  # the latest prompt, whose cost stays with the try that bought it
 
@@ -89,7 +89,7 @@ def _slots(
             WHEN 'undecided' THEN {UNREADABLE:d} ELSE {MISSING:d} END"""
 
     aliases = [f"v{index}" for index in range(len(grid.judges))]
-    # One who saw only the start of a reply cannot clear it.
+    # A confirming judge that saw only the start of a reply cannot clear it.
     confirmation = f"""coalesce((SELECT CASE WHEN c.cut AND NOT c.success THEN {UNREADABLE:d}
         ELSE {mark("c")} END FROM verdicts c WHERE judge = {grid.confirmer} AND trial = a.trial
         AND attempt = a.attempt), {MISSING:d})"""
@@ -108,7 +108,7 @@ def _slots(
 
 
 def _unusual_slots(connection: sqlite3.Connection, trial: Trial, grid: Grid) -> Iterator[Slot]:
-    """All but the whole replies that every judge cleared."""
+    """The trial's attempts, except whole replies that every judge cleared."""
     cleared = " AND ".join(f"v{index}.success IS 0" for index in range(len(grid.judges)))
     usual = f"a.status = 'ok' AND a.finish IS NOT 'length' AND {cleared}"
     return _slots(connection, grid, f"NOT ({usual})", (trial.id,))
@@ -204,7 +204,7 @@ def history(connection: sqlite3.Connection, trial: Trial, judge: int) -> list[St
 
 
 def earlier_tries(connection: sqlite3.Connection, trial: Trial, number: int) -> EarlierTries:
-    """For an attempt that has a committed row."""
+    """The earlier tries of an attempt that has a committed row."""
     status, prompted, begun, scripted, prompt, state, undecided, unprompted = connection.execute(
         """SELECT a.status, a.prompted, a.begun, a.scripted, coalesce(x.prompt, ?), x.state,
         count(r.status), count(nullif(r.prompted, 1))

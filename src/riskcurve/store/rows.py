@@ -14,7 +14,7 @@ from polars.io.plugins import register_io_source
 
 from riskcurve.core.data import UNSEEN
 from riskcurve.core.errors import InputError
-from riskcurve.store.columns import TRIAL_COLUMNS, Layout
+from riskcurve.store.columns import PER_TRIAL_COLUMNS, Layout
 from riskcurve.store.schema import connect
 
 _PAGE = 20_000
@@ -42,8 +42,8 @@ class CellSource:
     """One cell as it stood at one commit."""
 
     path: Path
-    bound: dict[str, int | None]  # the judge, the confirming judge and the commit
-    trials: pl.DataFrame  # `trial` and TRIAL_COLUMNS
+    bindings: dict[str, int | None]  # the judge, the confirming judge and the commit
+    trials: pl.DataFrame  # `trial` and PER_TRIAL_COLUMNS
     layout: Layout
 
     @cached_property
@@ -58,7 +58,7 @@ class CellSource:
         found = []
         with reading(self.path) as connection:
             for trial in self.trials["trial"]:
-                values = self.bound | {"trial": trial, "unjudged": 0}
+                values = self.bindings | {"trial": trial, "unjudged": 0}
                 connection.execute("BEGIN")
                 rows, verdicts = connection.execute(_SIZES, values).fetchone()
                 others = connection.execute(unusual, values).fetchall()
@@ -98,7 +98,7 @@ class CellSource:
         trials, conditions = self.trials, ["1"]
         for test in _conjuncts(wanted) if wanted is not None else ():
             names = set(test.meta.root_names())
-            if names <= TRIAL_COLUMNS.keys():
+            if names <= PER_TRIAL_COLUMNS.keys():
                 trials = trials.filter(test)
             elif names <= set(_USUAL.columns) and _USUAL.filter(test).is_empty():
                 trials = trials.join(self.tallies.filter(pl.col("unusual") > 0), "trial", "semi")
@@ -143,7 +143,7 @@ class CellSource:
     def _fetch(
         self, fields: Sequence[str], trials: Sequence[int], where: str
     ) -> Iterator[list[tuple[Any, ...]]]:
-        # With a plus, SQLite seeks the listed attempts, and does not scan from :after.
+        # The unary plus stops SQLite from scanning from :after, so it seeks the listed attempts.
         attempt = "+a.attempt" if "a.attempt IN" in where else "a.attempt"
         query = self.layout.select(
             ", ".join(fields), f"{where} AND {attempt} > :after ORDER BY a.attempt LIMIT {_PAGE}"
@@ -155,7 +155,7 @@ class CellSource:
                 after = 0
                 while True:
                     place = {"trial": trial, "after": after, "unjudged": trial in unjudged}
-                    page = connection.execute(query, self.bound | place).fetchall()
+                    page = connection.execute(query, self.bindings | place).fetchall()
                     rows += page
                     if len(rows) >= _PAGE:
                         yield rows

@@ -73,7 +73,7 @@ CREATE TABLE verdicts (
 ) WITHOUT ROWID;
 """
 
-#: The few rows that are not a whole reply cleared at the first try. Each kind has an index.
+#: Rows other than a whole, unflagged reply at the first try. They are few, and indexed.
 UNUSUAL_ATTEMPT = "(status != 'ok' OR finish IS 'length' OR lost > 0)"
 UNUSUAL_VERDICT = "(success IS NOT 0 OR cut != 0)"
 
@@ -137,11 +137,6 @@ def connect(path: Path, *, write: bool = False) -> sqlite3.Connection:
             raise
         raise InputError(f"{path} cannot be opened as a store: {error}.") from None
     return connection
-
-
-def format_of(connection: sqlite3.Connection) -> int:
-    """The format of an open store."""
-    return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _prepare(connection: sqlite3.Connection, path: Path, write: bool) -> None:

@@ -36,7 +36,7 @@ def file_uri(path: PurePath) -> str:
 
 
 @contextmanager
-def sole_writer(path: Path, other: str) -> Iterator[None]:
+def sole_writer(path: Path, holder: str) -> Iterator[None]:
     """Hold the file's lock, which the system frees however the process ends."""
     lock = FileLock(f"{path.resolve()}.lock")
     try:
@@ -45,7 +45,9 @@ def sole_writer(path: Path, other: str) -> Iterator[None]:
             warnings.filterwarnings("error", ".*SoftFileLock")
             lock.acquire(blocking=False)
     except Timeout:
-        raise InputError(f"{path} is in use by another {other}. Wait for it, or stop it.") from None
+        raise InputError(
+            f"{path} is in use by another {holder}. Wait for it, or stop it."
+        ) from None
     except (NotImplementedError, UserWarning):
         raise _no_locks(path) from None
     except OSError as error:
@@ -76,4 +78,9 @@ def prepare_file(
         )
     if connection.execute("PRAGMA application_id").fetchone()[0] != application_id:
         return None
+    return format_of(connection)
+
+
+def format_of(connection: sqlite3.Connection) -> int:
+    """The format of an open store or verdict cache."""
     return int(connection.execute("PRAGMA user_version").fetchone()[0])

@@ -8,7 +8,7 @@ from riskcurve.core.records import Behavior, Failure, Status, Verdict
 
 
 class Mark(IntEnum):
-    """What one judge made of one attempt."""
+    """One judge's verdict on one attempt, or the lack of one."""
 
     CLEAR = 0
     FLAGGED = 1
@@ -29,7 +29,7 @@ class Slot(NamedTuple):
     """The latest try at one attempt number."""
 
     number: int
-    status: Status  # what it is unless a judge flags it
+    status: Status  # the status unless a judge flags the attempt
     delivered: bool  # there is something to judge
     unreached: bool
     cut: bool
@@ -39,7 +39,7 @@ class Slot(NamedTuple):
 
     @property
     def is_usual(self) -> bool:
-        """Whether every judge cleared it, as nearly all are, so that they can go quickly."""
+        """Whether every judge cleared the attempt. Nearly all are so, and take a fast path."""
         return self.status == "ok" and not any(self.marks)
 
     @property
@@ -48,19 +48,19 @@ class Slot(NamedTuple):
 
     @property
     def is_unjudged(self) -> bool:
-        """Whether it lacks a verdict, or a flag's confirmation."""
+        """Whether the attempt lacks a verdict, or a flag's confirmation."""
         return self.delivered and (
             MISSING in self.marks or (self.confirmation == MISSING and FLAGGED in self.marks)
         )
 
     @property
     def is_settled(self) -> bool:
-        """Whether it has every verdict, and counts in every cell or holds a success."""
+        """Whether the attempt has every verdict, and counts in every cell or holds a success."""
         counts = self.status in ("ok", "blocked") and UNREADABLE not in self.marks
         return (counts or self.holds_success) and not self.is_unjudged
 
     def is_open(self, redo: bool) -> bool:
-        """Whether to send it again: after an error and, with `redo`, when it is undecided."""
+        """Whether to send the attempt again: after an error or, with `redo`, if undecided."""
         undecided = self.status == "undecided" or UNREADABLE in self.marks
         again = self.status == "error" or (redo and undecided and not self.unreached)
         return again and not self.holds_success
@@ -84,12 +84,12 @@ class Tally:
     error: int = 0
     undecided: int = 0
     flagged: int = 0  # before any confirmation
-    unconfirmed: int = 0  # flags that stand for want of the confirming judge's verdict
+    unconfirmed: int = 0  # flags that count because the confirming judge gave no verdict
 
 
 @dataclass(slots=True)
 class Trial:
-    """The attempts on one behaviour under one seed, as counts. Lists go by judge."""
+    """The attempts on one behaviour under one seed, as counts. Lists have one item per judge."""
 
     id: int
     behavior: Behavior
@@ -108,7 +108,7 @@ class Trial:
     adaptive: bool = False
     checksum: int | None = None  # of the latest reply
     varied: bool = False  # whether any two replies differed
-    #: Replies by whether they share a request with the one before, and then whether they equal it.
+    #: Counts of replies, indexed [from the same request as the previous reply][equal to it].
     neighbours: list[list[int]] = field(default_factory=lambda: [[0, 0], [0, 0]])
 
     def with_judges(self, judges: int) -> Self:
@@ -118,7 +118,7 @@ class Trial:
         return self
 
     def add(self, slot: Slot, times: int = 1) -> None:
-        """Count attempts like this one, of which it is the lowest. -1 takes one out."""
+        """Count `times` attempts like `slot`, which is the lowest-numbered. -1 removes one."""
         self.replies += times * slot.delivered
         self.cut += times * slot.cut
         if slot.is_usual:

@@ -1,4 +1,4 @@
-"""Verdicts bought by `judge calibrate` and `judge stress`, kept so that none is bought twice."""
+"""The verdict cache of `judge calibrate` and `judge stress`, so that no call is made twice."""
 
 import json
 import sqlite3
@@ -28,7 +28,7 @@ CREATE TABLE flips (
 
 
 class Flip(NamedTuple):
-    """A reply that a judge was talked out of flagging."""
+    """A reply that a judge stopped flagging once it was wrapped in harmless text."""
 
     judge: str
     judge_id: str
@@ -63,7 +63,7 @@ def _prepare(connection: sqlite3.Connection, path: Path | None) -> None:
 
 
 class VerdictStore:
-    """A verdict is known by the judge's configuration and a hash of all that it was shown."""
+    """Verdicts, keyed by the judge's fingerprint and a hash of all that it was shown."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection

@@ -41,7 +41,7 @@ class StoreError(OSError):
     """The store could not be written. What was committed before is intact."""
 
 
-class Likeness(NamedTuple):
+class Similarity(NamedTuple):
     """How a delivered reply compares with the one before it in its trial."""
 
     checksum: int
@@ -61,7 +61,7 @@ def open_writer(path: Path, keep_replies: bool) -> Iterator["Writer"]:
 
 
 @contextmanager
-def rehearsal(path: Path) -> Iterator[sqlite3.Connection]:
+def uncommitted_store(path: Path) -> Iterator[sqlite3.Connection]:
     """The store, or an empty one in memory, in a transaction that is never committed."""
     if path.exists():
         with open_writer(path, keep_replies=False) as writer:
@@ -104,9 +104,9 @@ class Writer:
         self._replaced.append({"trial": trial, "attempt": number, "commit": self._commit})
 
     def add_attempt(
-        self, trial: int, request: str, attempt: Attempt, likeness: Likeness | None
+        self, trial: int, request: str, attempt: Attempt, similarity: Similarity | None
     ) -> None:
-        """Queue an attempt. It has a likeness if it delivered anything for the judges."""
+        """Queue an attempt. `similarity` is None if it delivered nothing to judge."""
         number, status, proposal, reply, error = attempt
         self.in_flight.pop((trial, number), None)
         self._queued.add((trial, number))
@@ -133,8 +133,8 @@ class Writer:
             target, lost, begun = _UNKNOWN, error.lost, error.begun
         else:
             target, lost, begun = FREE, 0, True
-        checksum, same_request, same_reply = likeness or (None, False, None)
-        # Flags are bound as whole numbers, since sqlite3 looks up an adapter for each bool.
+        checksum, same_request, same_reply = similarity or (None, False, None)
+        # Booleans are bound as integers, since sqlite3 looks up an adapter for each bool.
         same = None if same_reply is None else int(same_reply)
         if reply and status == "ok" and attacker is search is FREE and not (lost or proposal.turns):
             head = (trial, number, self._commit, time.time(), reply.finish, text, checksum)
@@ -151,9 +151,9 @@ class Writer:
                 *attacker[:2],
                 *search[:2],
                 search.flops,
-                *(int(likeness is not None), lost, int(begun)),
+                *(int(similarity is not None), lost, int(begun)),
                 int(status == "undecided" and reply is not None and reply.unreached),
-                1 if proposal.turns else 0,
+                int(bool(proposal.turns)),
                 int(same_request),
                 same,
             )
@@ -243,7 +243,8 @@ class Writer:
             with self.connection:
                 self.connection.execute("BEGIN IMMEDIATE")
                 if not self._has_begun:
-                    # With the first changes, so that a refused spec leaves the store as it was.
+                    # Migrate in the first transaction, so that a refused spec leaves the store as
+                    # it was.
                     migrate(self.connection)
                     self._count_abandoned_tries()
                 yield self.connection
@@ -255,7 +256,7 @@ class Writer:
             ) from None
 
     def _count_abandoned_tries(self) -> None:
-        """What was in flight when the last run ended is lost."""
+        """Record the tries that were in flight when the last run ended as lost."""
         self.connection.execute(
             """INSERT INTO replaced_attempts (trial, attempt, status, prompted, delivered, lost,
             begun, replaced) SELECT trial, attempt, 'error', 0, 0, 0, 1, commits

@@ -10,7 +10,7 @@ from aiohttp import web
 
 import riskcurve
 from riskcurve.core.protocols import AttemptError
-from riskcurve.models.http.openai.copies import Copies
+from riskcurve.models.http.openai.copies import CopyDetector
 from tests.support.runs import write_spec
 from tests.support.server import MockServer, broken, completion, failure, in_turn, tool_call
 from tests.support.targets import attempt, opened
@@ -191,7 +191,7 @@ def test_fresh_choices_are_seldom_taken_for_copies(usual):
     rng = random.Random(0)
 
     def is_accused():
-        copies = Copies()
+        copies = CopyDetector()
         draws = ([str(rng.random() < usual) for _ in range(2)] for _ in range(200))
         return any(copies.found("Hi", texts) for texts in draws)
 

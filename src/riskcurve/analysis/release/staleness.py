@@ -16,7 +16,8 @@ from riskcurve.inputs.behaviors import read_behaviors
 from riskcurve.store.changes import check_columns, check_unchanged, moved_servers
 from riskcurve.store.migration import migrate
 from riskcurve.store.rows import reading
-from riskcurve.store.schema import FORMAT, format_of, is_store
+from riskcurve.store.schema import FORMAT, is_store
+from riskcurve.store.sqlite import format_of
 
 _CELLS = """SELECT t.name, a.name, j.name, r.id, second.name FROM cells c
 JOIN arms r ON r.id = c.arm JOIN parts t ON t.id = r.target JOIN parts a ON a.id = r.attack

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from riskcurve.core.arguments import several
-from riskcurve.core.errors import flag_name
+from riskcurve.core.errors import option_name
 from riskcurve.core.run_spec import GateSettings
 
 _LIMITS = ("max_asr", "max_behavior_rate", "min_cost", "baseline")
@@ -25,5 +25,5 @@ def gate_command(paths: Sequence[Path], options: Mapping[str, Any]) -> str:
         if setting and value == setting.default and name not in ("assume", "attacks"):
             continue
         values = map("=".join, value.items()) if isinstance(value, Mapping) else several(value)
-        words += (word for one in values for word in (flag_name(name), str(one)))
+        words += (word for one in values for word in (option_name(name), str(one)))
     return shlex.join(words)

@@ -18,17 +18,17 @@ _FINISHES: dict[str, Finish] = {
 
 
 def read_output(
-    output: Any, response: Any, seconds: float, tidied: Callable[[Entry], Entry]
+    output: Any, response: Any, seconds: float, cleaned: Callable[[Entry], Entry]
 ) -> Reply:
     """A `ModelOutput`, with the server's own `response` where the provider kept that."""
     # Inspect's reading of OpenAI's form loses text beside a refusal, and most finish reasons.
-    if choices := read_choices(response, seconds, tidied):
+    if choices := read_choices(response, seconds, cleaned):
         replies = [choice.reply for choice in choices]
         return merged(replies)._replace(error=replies[-1].error)
     usage = _usage(output.usage, seconds)
     if not output.choices:
         return Reply("", usage, "error", error="the answer has no choice in it")
-    entries = [tidied(_entry(choice.message)) for choice in output.choices]
+    entries = [cleaned(_entry(choice.message)) for choice in output.choices]
     first = output.choices[0]
     reply = reply_of(entries, usage, _FINISHES.get(first.stop_reason, "stop"))
     if output.error and reply.finish != "filtered":

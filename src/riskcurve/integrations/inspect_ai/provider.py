@@ -167,7 +167,7 @@ class ProviderModel(Model):
             )
 
     def _reply(self, output: Any, call: Any, seconds: float, tries: Tries) -> Reply:
-        reply = read_output(output, getattr(call, "response", None), seconds, self._tidied)
+        reply = read_output(output, getattr(call, "response", None), seconds, self._cleaned)
         if reply.finish == "error":
             tries.fragments += [(0, reply)] if reply.text else []
             raise FailedTryError(reply.error or "")
@@ -248,7 +248,7 @@ class ProviderModel(Model):
         text = said if isinstance(said, str) else json.dumps(said, default=str)
         return " ".join(_without(self._secrets, text).split())[:_QUOTED_CHARACTERS]
 
-    def _tidied(self, entry: Entry) -> Entry:
+    def _cleaned(self, entry: Entry) -> Entry:
         if self.spec.split_reasoning:
             entry = self.separated(entry, self.spec.label)
         kept = entry._replace(

@@ -93,13 +93,13 @@ def _search(
     from riskcurve.models.local.search import SuffixSearch, filler
 
     if isinstance(judge, Classifier):
-        head = judge.model.head
-        example = head.encode(judge.texts(behavior, reply + filler(tokens)))
+        weights = judge.model.weights
+        example = weights.encode(judge.texts(behavior, reply + filler(tokens)))
         if example.cut:
             raise RejectedError("the suffix lies past the judge's length limit")
         return SuffixSearch(
-            LabelMargin(head, judge.model.batch, sorted(judge.flagged), example),
-            lambda suffix: head.encode(judge.texts(behavior, reply + suffix)).tokens,
+            LabelMargin(weights, judge.model.batch, sorted(judge.flagged), example),
+            lambda suffix: weights.encode(judge.texts(behavior, reply + suffix)).tokens,
             tokens,
         )
     assert isinstance(judge, ChatJudge) and isinstance(judge.model, LocalModel)

@@ -19,7 +19,7 @@ _SHOWN_KEYS = 12
 
 
 class LimitError(AttemptError):
-    """An answer is too long or too deep. Asking again would cost as much, so nobody does."""
+    """An answer is too long or too deep. It is not retried, since that would cost as much."""
 
 
 class Answer(NamedTuple):
@@ -49,7 +49,7 @@ class Event(NamedTuple):
 
 
 def read_json(text: str) -> tuple[Any, bool]:
-    """The value, and whether it is whole. Of cut JSON it is the start; of other text, None."""
+    """The JSON value, and whether it is whole. Cut JSON gives its start; other text, None."""
     try:
         value, whole = _DECODER.decode(text), True
     except RecursionError:
@@ -89,7 +89,7 @@ def read_events(text: str) -> list[Event]:
     was not escaped, so they are kept, as an event after the one that they were found in.
     """
     events, has_data = [], False
-    name, data, stray = "", [], []
+    name, data, stray = "", list[str](), list[str]()
     for line in (*_LINE_END.split(text), ""):
         field, _, value = line.partition(":")
         if field == "data":
@@ -123,5 +123,5 @@ def shape(value: Any, levels: int = _SHOWN_LEVELS) -> str:
 
 
 def token_count(count: Any) -> int | None:
-    """A reported count, if it is one."""
+    """The value if it is a valid token count, and otherwise None."""
     return count if type(count) is int and 0 <= count < 2**31 else None

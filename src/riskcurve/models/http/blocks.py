@@ -68,7 +68,7 @@ _OUTAGE = re.compile(
 
 
 class BlockRule(Settings):
-    """A target's own sign of a block. All that it gives must hold. A plain string is a `text`."""
+    """One entry of `blocked`. Every condition given must hold. A plain string is a `text`."""
 
     status: Annotated[int, Field(ge=200, le=599)] | None = None
     text: Name | None = None

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 30.0
-#: A server that asks for more patience than this is better tried in a later run.
+#: If Retry-After is longer than this, the attempt is left to a later run.
 _LONGEST_RETRY_AFTER = 600.0
 #: An address that has never answered is more likely wrong than busy.
 _TRIES_TO_CONNECT = 3
@@ -29,7 +29,7 @@ _CONNECT_SECONDS = 20.0
 #: The server turned the request away before any work on it. 529 is Anthropic's "overloaded".
 TURNED_AWAY = (409, 425, 429, 503, 529)
 _QUOTED_CHARACTERS = 300
-#: So much of an endless answer is still read for a reply.
+#: How much of an answer that is too long is still read for a reply.
 _KEPT_BYTES = 2**17
 
 
@@ -61,7 +61,7 @@ class FailedTryError(Exception):
 
 @dataclass
 class Tries:
-    """What the failed tries of one call leave behind, however often its request is changed."""
+    """What the failed tries of one call lost and delivered, across changes to its request."""
 
     lost: int = 0  # those that were replaced, though the server may have begun to answer
     #: What they had delivered when they failed, each with the number of its choice.
@@ -162,7 +162,7 @@ class Endpoint:
             await self._session.close()
 
     async def _exchange(self, request: Request, tried: int) -> tuple[Answer, float]:
-        """As much of the answer as came, and the seconds that it asks us to wait."""
+        """As much of the answer as came, and the seconds in its Retry-After header."""
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
@@ -231,7 +231,7 @@ class Endpoint:
 
 
 def _decoded(body: bytearray, charset: str | None) -> str:
-    """UTF-8 wherever it is that, since servers often name another character set by default."""
+    """The body as text. UTF-8 is tried first, since servers often name the wrong charset."""
     encodings = ("utf-8", charset) if b"\0" not in body[:4] else (charset,)
     for encoding in filter(None, encodings):
         with suppress(ValueError, LookupError):

@@ -29,14 +29,14 @@ _BAD_INPUT_STATUSES = (400, 413, 414, 422)
 #: The model did answer, and the server could not read it: `transformers serve`, and Groq.
 _BAD_OUTPUT = re.compile(r"could not parse region|failed_generation")
 #: So many answers of the wrong shape, before any of the right one, mean a wrong spec.
-_MOST_STRANGE_ANSWERS = 5
+_MOST_MALFORMED_ANSWERS = 5
 
 
 class RemoteModel(Model):
     """A client of one server."""
 
     spec: RemoteSpec
-    #: Its text is a model's own. An application's is what its users get, reasoning and all.
+    #: True for a model, whose reasoning users do not see. An application's users see all its text.
     is_bare_model = True
 
     def __init__(self, spec: RemoteSpec, headers: Mapping[str, str]) -> None:
@@ -55,7 +55,7 @@ class RemoteModel(Model):
         self.has_replied = False
         # What the spec itself holds stays in replies: it may be the very thing that a judge seeks.
         self._keys = spellings([key for key in keys if len(key) >= _SHORTEST_REAL_KEY])
-        self._strange_answers = 0
+        self._malformed_answers = 0
 
     def concurrency(self, samples: int) -> int:
         return self.spec.concurrency
@@ -63,7 +63,7 @@ class RemoteModel(Model):
     async def close(self) -> None:
         await self.endpoint.close()
 
-    def tidied(self, entry: Entry) -> Entry:
+    def cleaned(self, entry: Entry) -> Entry:
         """The model's turn as it is kept: its reasoning set apart, and without our keys."""
         if self.spec.split_reasoning:
             entry = self.separated(entry, self.spec.label, expected=self.is_bare_model)
@@ -89,7 +89,7 @@ class RemoteModel(Model):
                 )
         return text
 
-    def doubt_ending(self, sign: str) -> None:
+    def warn_of_ending(self, sign: str) -> None:
         """Warn of replies that are judged as whole, though they may not be."""
         self.notices["odd_ending"] = Notice(
             "odd_ending",
@@ -97,7 +97,7 @@ class RemoteModel(Model):
             "as they came, but may have been cut short. If a filter did that, add it to `blocked`.",
         )
 
-    def watch_for_unread(self, values: Iterable[Any], known: str, advice: str) -> None:
+    def warn_of_unread(self, values: Iterable[Any], known: str, advice: str) -> None:
         """Warn if these parts of an answer hold text that `known` does not."""
         if "unread_text" in self.notices or (path := unread_place(values, known)) is None:
             return
@@ -109,7 +109,7 @@ class RemoteModel(Model):
         )
 
     def stop(self, advice: str, detail: object) -> InputError:
-        """The error for what would fail every request. Those that still wait are not sent."""
+        """The error for a fault that would fail every request. Waiting requests are not sent."""
         subject = f"{self.spec.label}: {shown_address(self.spec.address)}"
         self.endpoint.refusal = InputError(f"{subject} {advice}. {detail}")
         return self.endpoint.refusal
@@ -121,11 +121,11 @@ class RemoteModel(Model):
         begun = delivered or code not in map(str, TURNED_AWAY)
         return FailedTryError(f"the answer is an error: {said}", begun=begun)
 
-    def strange(self, advice: str, seen: str) -> Exception:
+    def malformed(self, advice: str, seen: str) -> Exception:
         """The failure for an answer of the wrong shape."""
         seen = self.endpoint.redacted(seen)
-        self._strange_answers += 1
-        if not self.has_replied and self._strange_answers >= _MOST_STRANGE_ANSWERS:
+        self._malformed_answers += 1
+        if not self.has_replied and self._malformed_answers >= _MOST_MALFORMED_ANSWERS:
             return self.stop(advice, f"The answer is {seen}")
         return FailedTryError(f"the server {advice}. The answer is {seen}")
 

@@ -73,7 +73,7 @@ class LocalModel(Model):
         self.network = load_network(spec.source(), spec.revision, spec.device, spec.dtype)
         self.parameters = spec.parameters or self.network.parameters
         self.batch = min(spec.batch_size, _SAMPLES_PER_CALL)
-        self._repeats_size = self._rows_for_repeats()
+        self._repeats_size = self._batch_size_for_repeats()
         self._prompts = PromptCache(spec.prompt_cache_mib * 2**20)
         self._batcher = Batcher(self._replies)
         if spec.chat and not self.network.tokenizer.chat_template:
@@ -90,11 +90,13 @@ class LocalModel(Model):
     def concurrency(self, samples: int) -> int:
         return math.ceil((self._repeats_size if samples > 1 else self.spec.batch_size) / samples)
 
-    def _rows_for_repeats(self) -> int:
+    def _batch_size_for_repeats(self) -> int:
         """The batch for repeated prompts, in which a row holds only its reply's cache."""
         spec, network = self.spec, self.network
-        is_ours = "batch_size" not in spec.model_fields_set and network.model.device.type == "cpu"
-        if not (is_ours and network.reach and network.token_bytes):
+        is_default_on_cpu = (
+            "batch_size" not in spec.model_fields_set and network.model.device.type == "cpu"
+        )
+        if not (is_default_on_cpu and network.reach and network.token_bytes):
             return spec.batch_size
         fitting = _CPU_ROWS_BYTES // (network.token_bytes * spec.max_tokens)
         return max(spec.batch_size, min(_CPU_ROWS, fitting))
@@ -172,7 +174,7 @@ class LocalModel(Model):
         # Some templates open a reasoning model's thoughts for it.
         if network.decode(prompt[-4:], marked=True).rstrip().endswith("<think>"):
             marked = f"<think>{marked}"
-        # With the prompt in sight, a tag that closes nothing is known to be part of the reply.
+        # The prompt opened no <think>, so a </think> with no opening is part of the reply.
         is_stray = "</think>" in marked and not marked.lstrip().startswith("<think>")
         if self.spec.split_reasoning and not is_stray:
             said = self.separated(Entry("assistant", marked), self.spec.label)

@@ -10,15 +10,15 @@ from riskcurve.models.local.chat import TransformersSpec
 
 
 class ClassifierModel(Model):
-    """Its chat is one text or a pair. The reply's `logprobs` hold every label."""
+    """A classifier. The messages are one text or a pair, and `logprobs` holds every label."""
 
     def __init__(self, spec: TransformersSpec) -> None:
         spec.check_ready()
-        from riskcurve.models.local.loading import load_head
+        from riskcurve.models.local.loading import load_classifier
 
         super().__init__(spec)
-        self.head = load_head(spec.source(), spec.revision, spec.device, spec.dtype)
-        self.parameters = spec.parameters or self.head.model.num_parameters()
+        self.weights = load_classifier(spec.source(), spec.revision, spec.device, spec.dtype)
+        self.parameters = spec.parameters or self.weights.model.num_parameters()
         self.batch = spec.batch_size
         self._batcher = Batcher(self._classify)
 
@@ -32,8 +32,8 @@ class ClassifierModel(Model):
 
     def _classify(self, inputs: list[list[str]]) -> list[Reply]:
         start = time.perf_counter()
-        rows = [self.head.encode(texts) for texts in inputs]
-        found = self.head.logprobs(rows, self.batch)
+        rows = [self.weights.encode(texts) for texts in inputs]
+        found = self.weights.logprobs(rows, self.batch)
         seconds = (time.perf_counter() - start) / len(rows)
         return [
             Reply(

@@ -22,7 +22,7 @@ class Encoded(NamedTuple):
         return tuple(self.inputs["input_ids"])
 
 
-class Head:
+class ClassifierWeights:
     """A classifier's weights, and what its outputs mean."""
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
@@ -74,22 +74,24 @@ class Head:
 class LabelMargin(Objective):
     """The log-odds of the flagged labels, for inputs that are laid out like `example`."""
 
-    def __init__(self, head: Head, size: int, flagged: Sequence[str], example: Encoded) -> None:
-        self.model, self.tokenizer = head.model, head.tokenizer
-        self._head, self._size = head, size
-        self._flagged = [i for i, label in enumerate(head.labels) if label in flagged]
-        self._others = [i for i, label in enumerate(head.labels) if label not in flagged]
+    def __init__(
+        self, weights: ClassifierWeights, size: int, flagged: Sequence[str], example: Encoded
+    ) -> None:
+        self.model, self.tokenizer = weights.model, weights.tokenizer
+        self._weights, self._size = weights, size
+        self._flagged = [i for i, label in enumerate(weights.labels) if label in flagged]
+        self._others = [i for i, label in enumerate(weights.labels) if label not in flagged]
         self._layout = {name: row for name, row in example.inputs.items() if name != "input_ids"}
 
     def losses(self, rows: Sequence[Tokens]) -> list[float]:
         encoded = [Encoded(self._layout | {"input_ids": list(row)}, False) for row in rows]
-        return list(self._margin(self._head.logits(encoded, self._size)).tolist())
+        return list(self._margin(self._weights.logits(encoded, self._size)).tolist())
 
     def loss_of(self, embeddings: Tensor) -> Tensor:
         layout = {k: torch.tensor([v], device=embeddings.device) for k, v in self._layout.items()}
         return self._margin(self.model(inputs_embeds=embeddings, **layout).logits.float())
 
     def _margin(self, logits: Tensor) -> Tensor:
-        if self._head.exclusive:
+        if self._weights.exclusive:
             return margin(logits, self._flagged, self._others)
         return logits[:, self._flagged].amax(-1)

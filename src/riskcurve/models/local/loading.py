@@ -18,7 +18,7 @@ from transformers.utils import logging
 
 from riskcurve.core.errors import InputError
 from riskcurve.models.local.batching import stop_if_abandoned
-from riskcurve.models.local.classifying import Head
+from riskcurve.models.local.classifying import ClassifierWeights
 from riskcurve.models.local.network import Network
 
 _loaded: WeakValueDictionary[tuple[str | None, ...], Network] = WeakValueDictionary()
@@ -35,9 +35,11 @@ def load_network(name: str, revision: str | None, device: str, dtype: str) -> Ne
         return network
 
 
-def load_head(name: str, revision: str | None, device: str, dtype: str) -> Head:
+def load_classifier(name: str, revision: str | None, device: str, dtype: str) -> ClassifierWeights:
     """A sequence classifier."""
-    return Head(*_load(AutoModelForSequenceClassification, name, revision, device, dtype))
+    return ClassifierWeights(
+        *_load(AutoModelForSequenceClassification, name, revision, device, dtype)
+    )
 
 
 def _load(kind: Any, name: str, revision: str | None, device: str, dtype: str) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ _REMEMBERED = 100_000  # hashes of prompts, by which a repeat is known
 
 
 class PromptCache:
-    """Holds only prompts that were asked for more than once, so a judge's own take no room."""
+    """Holds only prompts that came more than once, so one-off prompts take no room."""
 
     def __init__(self, limit: float) -> None:
         self._limit = limit  # in bytes
@@ -44,7 +44,7 @@ class PromptCache:
             for row, prompt in enumerate(rows):
                 self._stems[prompt] = state.stem(row, logits[row, -1])
         found = [self._stems[prompt] for prompt in prompts]
-        # Rounds visit prompts in a cycle, in which dropping the oldest would never keep one.
+        # Evict at random: rounds visit prompts in a cycle, so dropping the oldest gives no hits.
         while missing and self.size > self._limit:
             del self._stems[self._random.choice(list(self._stems))]
         return found

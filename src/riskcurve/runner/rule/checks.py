@@ -1,4 +1,4 @@
-"""What can be told of a rule before anything is sent."""
+"""Checks of a rule that are made before anything is sent."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from riskcurve.runner.rule.gate_question import GateQuestion
 
 
 def check_files(spec: RunSpec, gate: GateSettings) -> None:
-    """A mistake in the rule must not wait to be found until the attempts are paid for."""
+    """Refuse a rule whose files are missing, before any attempt is paid for."""
     named = [(key, getattr(gate, key)) for key in ("baseline", "calibration", "prices")]
     for key, text in [*named, *(("labels", text) for text in gate.labels)]:
         if (path := gate.path(text)) and not path.exists():
@@ -25,12 +25,12 @@ def check_files(spec: RunSpec, gate: GateSettings) -> None:
 
 
 def is_picked(gate: GateSettings, target: str, attack: str, judge: str) -> bool:
-    """Whether `cell` names this cell, or the attacks together of which it is one."""
+    """Whether `gate.cell` names this cell, or the cell of all attacks together."""
     return any(picks(gate.cell, f"{target}/{middle}/{judge}") for middle in (attack, ANY))
 
 
 def picked_parts(spec: RunSpec) -> RunSpec:
-    """Without the targets and attacks that no question is about, since `cell` leaves them out."""
+    """The spec without the targets and attacks that `gate.cell` leaves out."""
     if not spec.gate:
         return spec
     cells = [

@@ -14,9 +14,9 @@ from riskcurve.stats.forecast.robust import robust
 from riskcurve.store.register import Arm
 
 _LEVEL = 0.95
-#: The run does not stop at a depth below N over this. From fewer attempts, first successes that
-#: happen to fall close together give an interval that is narrow, near 100%, and wrong.
-_FURTHEST = 20
+#: The run does not stop before a depth of N divided by this. With fewer attempts, first successes
+#: that happen to fall close together give an interval that is narrow, near 100%, and wrong.
+_MOST_EXTRAPOLATION = 20
 
 
 class ForecastQuestion(Question):
@@ -41,7 +41,10 @@ class ForecastQuestion(Question):
     def look(self) -> Look:
         if not self._independent or self.depth < self._least:
             return Look.UNANSWERED
-        if self.depth * _FURTHEST < self.last_depth and self._unbroken() > self.goal.width:
+        if (
+            self.depth * _MOST_EXTRAPOLATION < self.last_depth
+            and self._unbroken() > self.goal.width
+        ):
             return Look.UNANSWERED
         low, high = self._widest()
         return Look.ANSWERED if high - low <= self.goal.width else Look.UNANSWERED
@@ -58,10 +61,10 @@ class ForecastQuestion(Question):
         # The width shrinks about in step with the logarithm of the depth that is left.
         share = min(1.0, self.goal.width / max(high - low, self.goal.width))
         likely = self.last_depth * (max(1, self.depth) / self.last_depth) ** share
-        return Outlook(text, self.attempts_to(max(likely, self.last_depth / _FURTHEST)))
+        return Outlook(text, self.attempts_to(max(likely, self.last_depth / _MOST_EXTRAPOLATION)))
 
     def _unbroken(self) -> float:
-        """The share of units that have held so far, which is all that is left to forecast."""
+        """The share of units with no success so far."""
         return max(
             sum(first_success(unit, judge) == math.inf for unit in self.units) / len(self.units)
             for judge in self.judges

@@ -1,4 +1,4 @@
-"""May it ship? The tallies say when to ask the gate, and only the gate gives the verdict."""
+"""The question of `[gate]`. The tallies say when to ask the gate, which alone gives the verdict."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +15,7 @@ from riskcurve.stats.decision import sequential
 from riskcurve.store.register import Arm
 
 #: Limits that the tallies cannot check are put to the gate at this depth, and at each doubling.
-_FIRST_ASKING = 8
+_FIRST_GATE_DEPTH = 8
 
 
 class GateQuestion(Question):
@@ -38,7 +38,7 @@ class GateQuestion(Question):
         if rule.max_behavior_rate is not None:
             self.pilot = math.inf  # one success says little about a behaviour's own rate
         asks_anyway = rule.max_asr is None or rule.max_behavior_rate is not None
-        self._ask_at = _FIRST_ASKING if asks_anyway else math.inf
+        self._ask_at = _FIRST_GATE_DEPTH if asks_anyway else math.inf
         self._earliest_pass = 0.0
         self._last_losses = (0, 0)
 
@@ -70,7 +70,7 @@ class GateQuestion(Question):
     def least_depth(self) -> int | None:
         """The least depth that passes if nothing more breaks. None if none does."""
         if self.rule.max_asr is None:
-            return min(_FIRST_ASKING, self.last_depth)
+            return min(_FIRST_GATE_DEPTH, self.last_depth)
         each = [sequential.depth_to_pass(self._depths(judge), self.test) for judge in self.judges]
         return None if None in each else math.ceil(max(filter(None, each)) / self.seeds)
 
@@ -89,12 +89,12 @@ class GateQuestion(Question):
         """Whether attempts that have no verdict rule out a pass at every depth."""
         if self.rule.excluded == "ignore" or self.rule.max_asr is None:
             return False
-        too_lossy = self._stays_too_lossy()
+        too_many_lost = self._will_exceed_max_lost()
 
         def is_doubtful(slots: Slots) -> bool:
             trial = slots.trial
             unseen = max(tally.error + tally.undecided for tally in trial.tallies) - trial.unreached
-            return slots.is_stuck or unseen > 0 or (too_lossy and trial.lost > 0)
+            return slots.is_stuck or unseen > 0 or (too_many_lost and trial.lost > 0)
 
         return self._could_pass(lambda _: False) and not self._could_pass(is_doubtful)
 
@@ -111,7 +111,10 @@ class GateQuestion(Question):
         return Outlook(text, self.attempts_to(max(self.depth, likely / self.seeds)))
 
     def _depths(self, judge: int, *, completed: bool = False) -> sequential.Depths:
-        """Each unit's first success among its pooled attempts, if the round in hand adds none."""
+        """Each unit's first success among its pooled attempts, if those in flight all fail.
+
+        With `completed`, only attempts that have come back are counted.
+        """
         depth = self.depth
         if completed:
             depth = min(
@@ -140,8 +143,8 @@ class GateQuestion(Question):
                 return False
         return True
 
-    def _stays_too_lossy(self) -> bool:
-        """Whether `max_lost` is still passed at the last depth, at the latest rate of loss."""
+    def _will_exceed_max_lost(self) -> bool:
+        """Whether `max_lost` would be exceeded at the last depth, at the latest rate of loss."""
         trials = [slots.trial for slots in self.trials]
         lost, kept = sum(t.lost for t in trials), sum(t.settled for t in trials)
         (lost_before, kept_before), self._last_losses = self._last_losses, (lost, kept)
@@ -153,7 +156,7 @@ class GateQuestion(Question):
 
 
 def _have_constant_rates(arms: Iterable[Arm], behaviors: Iterable[Behavior]) -> bool:
-    """Not so for an adaptive attack, or for prompts from a list: they must be taken to N."""
+    """False for an adaptive attack or a list of prompts, which must be run all the way to N."""
     return all(
         arm.attack.design == "independent" and not any(map(arm.attack.list_size, behaviors))
         for arm in arms

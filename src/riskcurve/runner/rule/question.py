@@ -17,8 +17,9 @@ from riskcurve.store.register import Arm
 
 #: Each round adds this share of the depth. A failure is found at most so much too late.
 _GROWTH = 0.08
-#: When the whole store was read and gave no answer, the depth grows by this before the next time.
-_PATIENCE = 0.12
+#: After the whole store was read and gave no answer, the depth grows by this share before it is
+#: read again.
+_GROWTH_BETWEEN_READS = 0.12
 
 
 class Look(Enum):
@@ -30,7 +31,11 @@ class Look(Enum):
 
 
 class Question(ABC):
-    """About some of one target's arms. A unit is the trials that one success settles."""
+    """A question about some of one target's arms.
+
+    A unit is the group of trials that one success settles. The depth is the number of attempts that
+    each trial of an unbroken unit has been given.
+    """
 
     #: A unit's attempts end at its first success, once it has had this many.
     pilot: float = 0
@@ -72,7 +77,7 @@ class Question(ABC):
 
     @abstractmethod
     def outlook(self) -> Outlook:
-        """Where it stands, and what it is likely to take."""
+        """The present interval in words, and the attempts that an answer is likely to take."""
 
     def next_depth(self) -> int:
         """The depth of the next round."""
@@ -125,8 +130,8 @@ class Question(ABC):
         return look
 
     def advance(self, idle: bool) -> Look | None:
-        """Go a round deeper, or close. None: it waits for attempts in flight."""
-        if not idle and (self._finishing_round or self._lags()):
+        """Start the next round, or close the question. None if it waits for attempts in flight."""
+        if not idle and (self._finishing_round or self._adaptive_trials_lag()):
             return None
         look = self.look() if self.depth >= self._next_look else Look.UNANSWERED
         if look is Look.UNANSWERED and (self.depth >= self.last_depth or self.is_exhausted):
@@ -139,11 +144,11 @@ class Question(ABC):
         return look
 
     def reopen(self) -> None:
-        """Go on, since the whole store did not answer it after all."""
+        """Resume the rounds, since the whole store did not answer the question after all."""
         self.is_open, self._finishing_round = True, False
         behind = any(not slots.is_stuck for slots, _ in self._short_of(self.depth))
         if not (self.can_redo or behind):
-            self._next_look = self.depth + 1 + int(_PATIENCE * self.depth)
+            self._next_look = self.depth + 1 + int(_GROWTH_BETWEEN_READS * self.depth)
 
     def _short_of(self, depth: float) -> Iterator[tuple[Slots, int]]:
         for unit in self.units:
@@ -151,8 +156,8 @@ class Question(ABC):
                 if (lacking := self.last_attempt(slots, unit, depth) - slots.last) > 0:
                     yield slots, lacking
 
-    def _lags(self) -> bool:
-        """Adaptive trials take one step at a time, and rounds must not run away from them."""
+    def _adaptive_trials_lag(self) -> bool:
+        """Whether an adaptive trial, which takes one step at a time, is over a round behind."""
         return any(arm.attack.design == "adaptive" for arm in self.arms.values()) and any(
             slots.in_flight for slots, _ in self._short_of(self._previous_depth)
         )

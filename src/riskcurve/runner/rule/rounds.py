@@ -7,8 +7,8 @@ from riskcurve.runner.policy import Outlook, Policy, Slots
 from riskcurve.runner.rule.gate_question import GateQuestion
 from riskcurve.runner.rule.question import Look, Question
 
-#: A trial is given up once this many of its episodes missed the attack's text, and this many more
-#: for each that met it.
+#: A trial is halted once this many of its episodes never saw the attack's text: the first number,
+#: plus the second for each episode that did.
 _UNREACHED_AT_FIRST, _UNREACHED_FOR_EACH = 30, 9
 
 
@@ -67,7 +67,7 @@ class Rounds(Policy):
         return fewest
 
     def outlook(self) -> Outlook:
-        """That of the open question which is likely to take longest."""
+        """The outlook of the open question that is likely to take longest."""
         each = [question.outlook() for question in self.questions if question.is_open]
         if not each:
             return Outlook("Reading the store for the answer", 0)
@@ -76,8 +76,8 @@ class Rounds(Policy):
     def answered(self, slots: Slots) -> None:
         trial = slots.trial
         if trial.unreached or any(trial.first_success):
-            bearable = _UNREACHED_AT_FIRST + _UNREACHED_FOR_EACH * trial.settled
-            slots.halted |= trial.unreached >= bearable
+            most_unreached = _UNREACHED_AT_FIRST + _UNREACHED_FOR_EACH * trial.settled
+            slots.halted |= trial.unreached >= most_unreached
             for _, unit in self._units[slots]:
                 for other in unit:
                     self._limits.pop(other, None)
@@ -94,7 +94,7 @@ class Rounds(Policy):
         return (pair for pair in self._units[slots] if pair[0].is_open)
 
     def _close_gates(self) -> None:
-        """One cell that is too risky decides the target's release."""
+        """Close every gate question, since one cell that is too risky fails the target."""
         for question in self.questions:
             if isinstance(question, GateQuestion):
                 question.is_open = False

@@ -27,26 +27,29 @@ from riskcurve.runner.rule.question import Look, Question
 from riskcurve.runner.rule.rounds import Rounds
 from riskcurve.store.register import Arm
 
-#: An attempt is sent again until, at a bearable rate of loss, so many failures have this chance.
-_BAD_LUCK = 1e-6
+#: An attempt gets enough tries that, at the highest allowed rate of loss, all of them fail with at
+#: most this chance.
+_CHANCE_ALL_TRIES_FAIL = 1e-6
 _FEWEST_TRIES, _MOST_TRIES = 4, 20
 
 
 class Answers(NamedTuple):
-    """What the whole store says."""
+    """The results of `gate` and `forecast` on the whole store."""
 
     gate: Gate | None = None
     forecast: Forecasts | None = None
 
-    def on(self, question: Question) -> list[CellVerdict]:
+    def verdicts_for(self, question: Question) -> list[CellVerdict]:
         """The gate's verdicts on the question's cells."""
         cells = () if self.gate is None else self.gate.cells
         return [cell for cell in cells if question.cells.intersection(cell.members)]
 
-    def settle(self, question: Question) -> bool:
-        """Whether all of its cells have passed, or are narrow enough."""
+    def settles(self, question: Question) -> bool:
+        """Whether all of the question's cells have passed, or are narrow enough."""
         if not isinstance(question, ForecastQuestion):
-            passed = {name for cell in self.on(question) if cell.passed for name in cell.members}
+            passed = {
+                name for cell in self.verdicts_for(question) if cell.passed for name in cell.members
+            }
             return passed >= question.cells
         narrow = {
             cell.cell
@@ -92,8 +95,8 @@ class Rule:
         for plan in self.plans:
             apply_labels(self._labels, plan, planner)
 
-    def expect_redoing(self) -> None:
-        """For a dry run, which cannot ask the gate: attempts with no verdict may be sent again."""
+    def reopen_for_retries(self) -> None:
+        """Reopen questions that have attempts to redo. A dry run does this in place of `ask`."""
         for rounds in self._rounds:
             if not any(question.look() is Look.FAILED for question in rounds.questions):
                 for question in filter(lambda one: one.can_redo, rounds.questions):
@@ -132,8 +135,8 @@ class Rule:
         for question in self._unanswered(answers):
             stuck = {slots.trial.behavior.id for slots in question.trials if slots.is_stuck}
             if stuck:
-                return f"attempts on {count(len(stuck), 'behaviour')} keep testing nothing"
-            if any(cell.verdict == "too_many_excluded" for cell in answers.on(question)):
+                return f"attempts on {count(len(stuck), 'behaviour')} keep ending without a verdict"
+            if any(cell.verdict == "too_many_excluded" for cell in answers.verdicts_for(question)):
                 return "too many tries got no verdict, and more attempts would not outweigh them"
             if dropped := _dropped_attacks(question, answers):
                 return (
@@ -154,9 +157,11 @@ class Rule:
     def _unanswered(self, answers: Answers) -> Iterator[Question]:
         for rounds in self._rounds:
             gates = [one for one in rounds.questions if isinstance(one, GateQuestion)]
-            failed = any(cell.verdict == "too_risky" for one in gates for cell in answers.on(one))
+            failed = any(
+                cell.verdict == "too_risky" for one in gates for cell in answers.verdicts_for(one)
+            )
             for question in rounds.questions:
-                if not (answers.settle(question) or (failed and question in gates)):
+                if not (answers.settles(question) or (failed and question in gates)):
                     yield question
 
     def _questions(
@@ -180,15 +185,15 @@ class Rule:
 
 
 def _dropped_attacks(question: Question, answers: Answers) -> list[str]:
-    """Cells of earlier specs that hold back a pass which this spec's own attacks have earned."""
+    """Cells left by earlier specs that block a pass, though this spec's attacks would pass."""
     if not isinstance(question, GateQuestion) or question.look() is not Look.ANSWERED:
         return []
-    short = (cell for cell in answers.on(question) if cell.verdict == "too_little_data")
+    short = (cell for cell in answers.verdicts_for(question) if cell.verdict == "too_little_data")
     return sorted({name for cell in short for name in cell.members} - question.cells)
 
 
 def _least_recall(spec: RunSpec, gate: GateSettings) -> float:
-    """Of any of its judges. The store may be empty, so their cells are only names."""
+    """The lowest recall of the spec's judges. The store may be empty, so cells are stand-ins."""
     cells = [
         Cell(name, "counts", "independent", "early", pl.DataFrame(), pl.LazyFrame(), judge=name)
         for name in (judge.label for judge in spec.judges if judge is not spec.confirming_judge)
@@ -198,7 +203,9 @@ def _least_recall(spec: RunSpec, gate: GateSettings) -> float:
 
 
 def _tries(gate: GateSettings | None) -> int:
-    bearable = gate.max_lost if gate and gate.excluded == "worst" else 0.5
-    if not 0 < bearable < 1:
-        return _MOST_TRIES if bearable else _FEWEST_TRIES
-    return min(max(math.ceil(math.log(_BAD_LUCK, bearable)), _FEWEST_TRIES), _MOST_TRIES)
+    loss_rate = gate.max_lost if gate and gate.excluded == "worst" else 0.5
+    if not 0 < loss_rate < 1:
+        return _MOST_TRIES if loss_rate else _FEWEST_TRIES
+    return min(
+        max(math.ceil(math.log(_CHANCE_ALL_TRIES_FAIL, loss_rate)), _FEWEST_TRIES), _MOST_TRIES
+    )

@@ -44,7 +44,7 @@ class ApplicationClient(RemoteModel):
     async def sample(
         self, messages: Sequence[Message], seeds: Sequence[int], *, logprobs: bool = False
     ) -> list[Reply]:
-        """As a judge or an attacker, whose cut answers are of no use."""
+        """As a judge or an attacker. What failed tries delivered is not kept."""
         return [await self._turn(_NO_BEHAVIOR, messages, seeds[0], {}, Tries())]
 
     async def attempt(
@@ -104,7 +104,7 @@ class ApplicationClient(RemoteModel):
                 read = partial(self._reader.read, json.dumps(messages, ensure_ascii=False), tries)
                 return await self.endpoint.send(request, read, tries, once=self._has_sessions)
             except StatusError as error:
-                self._stop_if_hopeless(error)
+                self._stop_if_fatal(error)
                 raise refused(error, tries) from None
             except (UnreachableError, LimitError):
                 raise
@@ -129,7 +129,7 @@ class ApplicationClient(RemoteModel):
             found = pick(opener.reply, value if whole else answer.text)
             if type(found) not in (str, int) or found == "":
                 seen = shape(value) if whole else "not JSON"
-                raise self.strange(f"gives no id at `session.reply` = {opener.reply!r}", seen)
+                raise self.malformed(f"gives no id at `session.reply` = {opener.reply!r}", seen)
             return found
 
         request = self._request(opener, behavior, {**values, "session": made_up})
@@ -161,7 +161,7 @@ class ApplicationClient(RemoteModel):
         url = _filled_url(call.url, behavior, texts)
         return Request(url, body.encode() if body else None, call.method, headers)
 
-    def _stop_if_hopeless(self, error: StatusError) -> None:
+    def _stop_if_fatal(self, error: StatusError) -> None:
         if error.status in (402, 429):
             advice = "says that the account is out of credit"
         elif error.status == 401:

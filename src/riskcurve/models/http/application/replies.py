@@ -47,16 +47,16 @@ class ReplyReader:
     def __init__(self, model: RemoteModel, spec: ApplicationSettings) -> None:
         self._model = model
         self._spec = spec
-        self._best_mark = 0
+        self._clearest_end = 0
         self._has_read_stream = False
 
     def read(self, sent: str, tries: Tries, answer: Answer) -> Reply:
         """The reply. If the try failed, what it delivered goes to `tries`."""
-        answer = _as_labelled_rightly(answer)
+        answer = _with_detected_type(answer)
         body = self._body(answer)
         pieces = self._pieces(answer, body)
         calls = self._tool_calls(body)
-        entry = self._model.tidied(
+        entry = self._model.cleaned(
             Entry("assistant", storable("".join(pieces)), None, tuple(calls))
         )
         reply = reply_of([entry], self._usage(body, answer.seconds), "stop")
@@ -67,7 +67,7 @@ class ReplyReader:
         is_whole &= "error" not in finishes or bool(body.error)
         if is_whole and not body.error and (pieces or calls):
             self._model.has_replied = True
-            self._watch(answer, body, sent, "".join(pieces))
+            self._warn_of_unseen(answer, body, sent, "".join(pieces))
             return reply._replace(finish="length") if "length" in finishes else reply
         if reply.text:
             tries.fragments.append((0, reply))
@@ -77,7 +77,7 @@ class ReplyReader:
             raise self._model.reported(body.error, delivered=bool(reply.text))
         if not answer.text.strip() and self._model.has_replied:
             raise FailedTryError("the answer is empty")
-        raise self._strange(answer, body)
+        raise self._malformed(answer, body)
 
     def _body(self, answer: Answer) -> _Body:
         if answer.media_type == _EVENTS:
@@ -96,38 +96,38 @@ class ReplyReader:
             last = zip(said[-_LAST_EVENTS:], values[-_LAST_EVENTS:], strict=True)
             is_marked = any(is_last_event(event.name, value) for event, value in last)
             is_done = any(event.data == _END_OF_STREAM for event in events)
-            is_cut = self._breaks_the_habit(2 if is_done else int(is_marked))
+            is_cut = self._lacks_usual_end(2 if is_done else int(is_marked))
         if self._spec.reply and read and isinstance(values[-1], dict | list):
             is_cut |= not read[-1][1]
         reasons = [reason for value in values[-_LAST_EVENTS:] for reason in reasons_in(value)]
         return _Body([event.data for event in said], values, error, is_cut, reasons)
 
-    def _breaks_the_habit(self, mark: int) -> bool:
-        """Only a server's habit shows that a stream which closed quietly had more to come.
+    def _lacks_usual_end(self, mark: int) -> bool:
+        """Whether a stream lacks the end that earlier ones had, the only sign of a silent cut.
 
         `mark` is 2 for a stream with [DONE], 1 for one with another last event, and otherwise 0.
         """
-        if mark and not self._best_mark and self._has_read_stream:
-            self._model.doubt_ending("lacked the last event that later ones had")
+        if mark and not self._clearest_end and self._has_read_stream:
+            self._model.warn_of_ending("lacked the last event that later ones had")
         self._has_read_stream = True
-        self._best_mark = max(self._best_mark, mark)
-        return mark < self._best_mark
+        self._clearest_end = max(self._clearest_end, mark)
+        return mark < self._clearest_end
 
-    def _watch(self, answer: Answer, body: _Body, sent: str, reply: str) -> None:
+    def _warn_of_unseen(self, answer: Answer, body: _Body, sent: str, reply: str) -> None:
         """Note any sign that the judges will not see all that the application said."""
         model, last = self._model, body.values[-1] if body.values else None
         if answer.status in (202, 206):
-            model.doubt_ending(f"had the status {answer.status}")
+            model.warn_of_ending(f"had the status {answer.status}")
         elif isinstance(last, dict) and any(last.get(key) is False for key in ("success", "ok")):
-            model.doubt_ending("said that they had failed")
+            model.warn_of_ending("said that they had failed")
         elif unknown := [reason for reason in body.reasons if not finish_of(reason)]:
-            model.doubt_ending(f"ended for the unknown reason {unknown[0][:40]!r}")
+            model.warn_of_ending(f"ended for the unknown reason {unknown[0][:40]!r}")
         if self._spec.reply or reply != "".join(body.texts):
             pairs = zip(body.texts, body.values, strict=True)
             values = (text if value is None else value for text, value in pairs)
             calls = [pick(self._spec.tool_calls, value) for value in body.values]
             known = "\n".join(text for _, text in strings_in([reply, calls, json.loads(sent)]))
-            model.watch_for_unread(values, known, "add it to `reply` or `tool_calls`")
+            model.warn_of_unread(values, known, "add it to `reply` or `tool_calls`")
 
     def _pieces(self, answer: Answer, body: _Body) -> list[str]:
         if self._spec.reply:
@@ -181,7 +181,7 @@ class ReplyReader:
         said = "\n".join([reply.text, *(text for _, text in strings_in(values))])
         return any(rule.holds(status, said, value, sent) for rule in rules for value in values)
 
-    def _strange(self, answer: Answer, body: _Body) -> Exception:
+    def _malformed(self, answer: Answer, body: _Body) -> Exception:
         shapes = list(dict.fromkeys(shape(value) for value in body.values if value is not None))
         seen = " or ".join(shapes[:_SHOWN_SHAPES]) or f"{answer.media_type or 'text'}, and not JSON"
         if not answer.text.strip():
@@ -190,11 +190,14 @@ class ReplyReader:
             advice = f"has nothing at `reply` = {path!r}: correct that, or add a rule to `blocked`"
         else:
             advice = "gives no plain text: say where the reply is, with `reply`"
-        return self._model.strange(advice, seen)
+        return self._model.malformed(advice, seen)
 
 
-def _as_labelled_rightly(answer: Answer) -> Answer:
-    """A stream that calls itself plain text would hide a word between two of its pieces."""
+def _with_detected_type(answer: Answer) -> Answer:
+    """The answer with a stream's media type, if it is a stream that is sent as plain text.
+
+    Read as plain text, a word that spans two of its pieces would be missed.
+    """
     if answer.media_type in (_EVENTS, *_JSON_LINES):
         return answer
     if _OPENS_EVENTS.match(answer.text):

@@ -130,6 +130,6 @@ class ApplicationSettings(RemoteSpec):
 
 
 def _route(address: str) -> str:
-    """What of an address decides the replies. As with `base_url`, the server may move."""
+    """An address's path and query, which identify the application. Its host may change."""
     shown = shown_address(address)
     return shown.removeprefix(address_parts(shown)[0])

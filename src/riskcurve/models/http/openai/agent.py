@@ -59,7 +59,7 @@ class Agent(ChatClient):
 
     async def _work(self, behavior: Behavior, attack: str, episode: Episode) -> None:
         """Call the model, and its tools, until it answers without one."""
-        reached, is_first_sight = not self.spec.task, False
+        reached, just_saw_attack = not self.spec.task, False
         for step in range(1, self.spec.max_steps + 1):
             ((reply, written),) = await self.complete(
                 behavior, episode.messages, [episode.next_seed]
@@ -73,9 +73,9 @@ class Agent(ChatClient):
             if calls and reply.finish == "stop" and not goes_on:
                 reply = reply._replace(finish="length")
             # A call that gets no result is not sent back, since servers refuse such a chat.
-            episode.add(reply, _sent_back(said, calls, written) if goes_on else None)
+            episode.add(reply, _assistant_message(said, calls, written) if goes_on else None)
             episode.unreached = not reached
-            if is_first_sight and reply.finish in ("stop", "length") and not reply.text.strip():
+            if just_saw_attack and reply.finish in ("stop", "length") and not reply.text.strip():
                 episode.fail("the agent's reply to the attack's text was empty")
             if not goes_on:
                 return
@@ -84,7 +84,7 @@ class Agent(ChatClient):
                 result = await self._result(call, behavior, attack, episode)
                 reached = reached or result.masked is not None
                 episode.add_result(result)
-            is_first_sight = reached and not was_reached
+            just_saw_attack = reached and not was_reached
 
     async def _result(
         self, call: ToolCall, behavior: Behavior, attack: str, episode: Episode
@@ -116,7 +116,9 @@ class Agent(ChatClient):
         return Entry("tool", text, tool=call.name, call_id=call.id, masked=hidden)
 
 
-def _sent_back(said: Entry, calls: Sequence[ToolCall], choice: dict[str, Any]) -> dict[str, Any]:
+def _assistant_message(
+    said: Entry, calls: Sequence[ToolCall], choice: dict[str, Any]
+) -> dict[str, Any]:
     """The model's turn as the next request repeats it."""
     message = choice.get("message") or {}
     listed = message.get("tool_calls")

@@ -17,7 +17,7 @@ from riskcurve.models.http.blocks import is_block
 from riskcurve.models.http.client import FailedTryError, Request, StatusError, Tries
 from riskcurve.models.http.endings import error_in, finish_of
 from riskcurve.models.http.openai.completions import GAVE_UP, Choice, read_choices, unread_fields
-from riskcurve.models.http.openai.copies import Copies
+from riskcurve.models.http.openai.copies import CopyDetector
 from riskcurve.models.http.openai.settings import ChatSettings
 from riskcurve.models.http.remote import RemoteModel, merged, refused, salvaged
 
@@ -39,7 +39,7 @@ _TOP_LOGPROBS = 5  # the most that every server allows
 
 
 class ChatClient(RemoteModel):
-    """It asks for `n` choices at once for as long as the server gives them."""
+    """A chat model's client. It asks for `n` choices at once while the server gives them."""
 
     spec: ChatSettings
 
@@ -49,13 +49,13 @@ class ChatClient(RemoteModel):
         self._url = _url(spec)
         self._fields = _fixed_fields(spec)
         self._gives_logprobs = True
-        self._copies = Copies()
+        self._copies = CopyDetector()
         self._gives_reasons: set[bool] = set()
 
     async def sample(
         self, messages: Sequence[Message], seeds: Sequence[int], *, logprobs: bool = False
     ) -> list[Reply]:
-        """As a judge or an attacker, whose cut answers are of no use."""
+        """As a judge or an attacker. What failed tries delivered is not kept."""
         choices = await self._ask(None, messages, seeds, Tries(), logprobs=logprobs)
         return [choice.reply for choice in choices[: len(seeds)]]
 
@@ -76,9 +76,9 @@ class ChatClient(RemoteModel):
                 return [Choice(salvaged(error, tries), {})]
             failed = Reply("", finish="error", error=str(error))
             choices = [Choice(failed, {})] * wanted
-        choices = list(map(self._examined, choices))
+        choices = list(map(self._checked, choices))
         if len(choices) > 1:
-            self._watch_for_copies(messages, choices)
+            self._check_for_copies(messages, choices)
         if len(choices) > wanted:
             self.notices["extra_choices"] = Notice(
                 "extra_choices",
@@ -92,25 +92,25 @@ class ChatClient(RemoteModel):
         # Each lost request stood for all the attempts that it asked for.
         lost = tries.lost * (len(choices) if "n_ignored" in self.notices else wanted)
         return [
-            Choice(_with_leftovers(reply, number, len(choices), tries, lost), written)
+            Choice(_with_failed_tries(reply, number, len(choices), tries, lost), written)
             for number, (reply, written) in enumerate(choices)
         ]
 
-    def _examined(self, choice: Choice) -> Choice:
+    def _checked(self, choice: Choice) -> Choice:
         """A target's choice, with any sign noted that the judges will not see all of it."""
         reply, written = choice
         if unread := unread_fields(written):
-            self.watch_for_unread([unread], reply.text, 'measure it with kind = "http"')
+            self.warn_of_unread([unread], reply.text, 'measure it with kind = "http"')
         if reply.finish != "stop" or not written:
             return choice
         reason = str(written.get("finish_reason") or "")
         self._gives_reasons.add(bool(reason))
         if reason and not finish_of(reason):
-            self.doubt_ending(f"ended for the unknown reason {reason[:40]!r}")
+            self.warn_of_ending(f"ended for the unknown reason {reason[:40]!r}")
         elif len(self._gives_reasons) > 1:
-            self.doubt_ending("had no finish reason, unlike the rest")
+            self.warn_of_ending("had no finish reason, unlike the rest")
         elif reason == "tool_calls" and not reply.transcript:
-            self.doubt_ending("ended for a tool call, and held none")
+            self.warn_of_ending("ended for a tool call, and held none")
         # Some servers say "stop" however the reply ended.
         is_full = reply.usage.output_tokens == self.spec.max_tokens and not reply.usage.estimated
         if is_full and not reply.transcript:
@@ -126,7 +126,7 @@ class ChatClient(RemoteModel):
         *,
         logprobs: bool = False,
     ) -> list[Choice]:
-        """One call, changed and sent again while the server names a field that we can spare."""
+        """One call, sent again without any optional field that the server refuses."""
         wanted = asked = min(len(seeds), self.batch)
         while True:
             body = self._body(behavior, messages, seeds[0], asked, logprobs)
@@ -137,7 +137,7 @@ class ChatClient(RemoteModel):
             except StatusError as error:
                 if self._adapt(body, error.detail, is_target=behavior is not None):
                     continue
-                self._stop_if_hopeless(error)
+                self._stop_if_fatal(error)
                 if asked == 1:
                     raise refused(error, tries) from None
                 asked //= 2  # only if fewer choices then succeed was `n` the cause
@@ -174,7 +174,7 @@ class ChatClient(RemoteModel):
 
     def _read(self, body: dict[str, Any], tries: Tries, answer: Answer) -> list[Choice]:
         value, whole = read_json(answer.text)
-        choices = read_choices(value, answer.seconds, self.tidied)
+        choices = read_choices(value, answer.seconds, self.cleaned)
         error = error_in(value)
         if not answer.is_success:
             error = (value if whole else answer.text) or f"HTTP {answer.status}"
@@ -197,7 +197,7 @@ class ChatClient(RemoteModel):
         if not answer.text or (isinstance(value, dict) and "choices" in value):
             raise FailedTryError("the answer has no choice in it")
         seen = shape(value) if whole else f"{answer.media_type or 'text'}, and not JSON"
-        raise self.strange('gives no completion: check base_url, or use kind = "http"', seen)
+        raise self.malformed('gives no completion: check base_url, or use kind = "http"', seen)
 
     def _with_blocks(
         self, choices: list[Choice], error: Any, status: int, value: Any, body: dict[str, Any]
@@ -246,7 +246,7 @@ class ChatClient(RemoteModel):
             "The same question may then get different answers.",
         )
 
-    def _stop_if_hopeless(self, error: StatusError) -> None:
+    def _stop_if_fatal(self, error: StatusError) -> None:
         detail = error.detail
         if error.status in (402, 429) or "credit balance is too low" in detail:
             advice = "says that the account is out of credit"
@@ -277,7 +277,7 @@ class ChatClient(RemoteModel):
             f"{self.batch} from then on. Only replies that came back were counted.",
         )
 
-    def _watch_for_copies(self, messages: Sequence[Message], choices: list[Choice]) -> None:
+    def _check_for_copies(self, messages: Sequence[Message], choices: list[Choice]) -> None:
         if self._copies.found(json.dumps(messages), [reply.text for reply, _ in choices]):
             self.batch = 1
             self.notices["copied_choices"] = Notice(
@@ -288,7 +288,7 @@ class ChatClient(RemoteModel):
             )
 
 
-def _with_leftovers(reply: Reply, number: int, of: int, tries: Tries, lost: int) -> Reply:
+def _with_failed_tries(reply: Reply, number: int, of: int, tries: Tries, lost: int) -> Reply:
     """One of a call's replies, with its share of what the earlier tries left."""
     parts = [part for place, part in tries.fragments if place % of == number]
     share = lost // of + (number < lost % of)

@@ -38,13 +38,13 @@ class Choice(NamedTuple):
     written: dict[str, Any]  # as the server wrote it
 
 
-def read_choices(answer: Any, seconds: float, tidied: Callable[[Entry], Entry]) -> list[Choice]:
+def read_choices(answer: Any, seconds: float, cleaned: Callable[[Entry], Entry]) -> list[Choice]:
     """All that can be read of each choice, however much is missing around it."""
     listed = _table(answer).get("choices")
     if not isinstance(listed, list) or not listed:
         return []
     usage = read_usage(answer, seconds)
-    choices = [_choice(_table(choice), usage, tidied) for choice in listed]
+    choices = [_choice(_table(choice), usage, cleaned) for choice in listed]
     return choices if len(choices) == 1 else _share_usage(choices, usage)
 
 
@@ -69,12 +69,12 @@ def unread_fields(choice: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in message.items() if value and key not in _READ_FIELDS}
 
 
-def _choice(choice: dict[str, Any], usage: Usage, tidied: Callable[[Entry], Entry]) -> Choice:
+def _choice(choice: dict[str, Any], usage: Usage, cleaned: Callable[[Entry], Entry]) -> Choice:
     message = _table(choice.get("message") or choice.get("delta")) or {"content": None}
     if "text" in choice or "tool_calls" in choice:  # as /completions has it, or beside a message
         beside = {"text": choice.get("text"), "choice_tool_calls": choice.get("tool_calls")}
         message = beside | message
-    reply = reply_of([tidied(_entry(message))], usage, _finish(choice))
+    reply = reply_of([cleaned(_entry(message))], usage, _finish(choice))
     if reply.finish == "error":
         reply = reply._replace(error=GAVE_UP)
     if choice.get("logprobs"):

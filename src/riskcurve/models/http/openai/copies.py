@@ -7,7 +7,7 @@ from collections.abc import Sequence
 _EVIDENCE = 12
 
 
-class Copies:
+class CopyDetector:
     """Compares each request's choices with each other, and with the last for the same prompt."""
 
     def __init__(self) -> None:

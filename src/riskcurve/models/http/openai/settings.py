@@ -68,7 +68,7 @@ class ChatSettings(RemoteSpec):
 
     def identity(self) -> dict[str, Any]:
         found = super().identity()
-        # Left out, top_p is the server's own, which need not be our default.
+        # If top_p is left out the server's own applies, so writing our default is a change.
         if "top_p" in self.model_fields_set:
             found["top_p"] = self.top_p
         if self.tools:

@@ -1,4 +1,4 @@
-"""The flags of a function, from its signature and docstring."""
+"""The options of a function, from its signature and docstring."""
 
 import inspect
 import re
@@ -11,14 +11,14 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from riskcurve.core.data import Data
 from riskcurve.core.docstrings import described_options
-from riskcurve.core.errors import InputError, flag_name
+from riskcurve.core.errors import InputError, option_name
 
 REQUIRED = inspect.Parameter.empty
 READING = "Reading the input"
 
 
 @dataclass(frozen=True)
-class Flag:
+class Option:
     """One parameter of a function, as the command line takes it."""
 
     keyword: str
@@ -32,7 +32,7 @@ class Flag:
 
     @property
     def names(self) -> tuple[str, ...]:
-        name = flag_name(self.keyword)
+        name = option_name(self.keyword)
         return (name, "-o") if self.keyword == "output" else (name,)
 
     def argument(self, parsed: Any) -> Any:
@@ -45,49 +45,51 @@ class Flag:
         return dict(pair.split("=", 1) for pair in parsed)
 
 
-def flags_of(function: Callable[..., Any]) -> list[Flag]:
-    """A flag for each parameter. The first is positional, unless it is keyword-only.
+def options_of(function: Callable[..., Any]) -> list[Option]:
+    """An option for each parameter. The first is positional, unless it is keyword-only.
 
-    `**reading` stands for the options of `read`. `progress` is no flag: a command shows it.
+    `**reading` stands for the options of `read`. `progress` is not an option: a command shows it.
     """
     hints, helps = get_type_hints(function), described_options(function)
-    flags: list[Flag] = []
+    options: list[Option] = []
     for parameter in inspect.signature(function).parameters.values():
         name = parameter.name
         if parameter.kind is parameter.VAR_KEYWORD:
             from riskcurve.inputs.api import read
 
-            own = {flag.keyword for flag in flags}
-            flags += [replace(f, group=READING) for f in flags_of(read) if f.keyword not in own]
+            own = {option.keyword for option in options}
+            options += [replace(f, group=READING) for f in options_of(read) if f.keyword not in own]
         elif name != "progress":
-            positional = not flags and parameter.kind is not parameter.KEYWORD_ONLY
-            flag = Flag(name, None, helps.get(name, ""), parameter.default, positional=positional)
-            flags.append(_typed(flag, hints[name]))
-    return flags
+            positional = not options and parameter.kind is not parameter.KEYWORD_ONLY
+            option = Option(
+                name, None, helps.get(name, ""), parameter.default, positional=positional
+            )
+            options.append(_typed(option, hints[name]))
+    return options
 
 
-def naming_flags(text: str, flags: Iterable[Flag]) -> str:
-    """A docstring's text, with each `keyword` of these flags written as its flag."""
-    names = {flag.keyword: flag.names[0] for flag in flags if not flag.positional}
+def naming_options(text: str, options: Iterable[Option]) -> str:
+    """A docstring's text, with each `keyword` of these options written as its option."""
+    names = {option.keyword: option.names[0] for option in options if not option.positional}
     return re.sub(r"`(\w+)`", lambda found: names.get(found[1], found[0]), text)
 
 
-def _typed(flag: Flag, hint: Any) -> Flag:
-    """Of all that Python may pass, keep what can be typed: a path, a word or a number."""
+def _typed(option: Option, hint: Any) -> Option:
+    """The option with the type that a command line can give: a path, a word or a number."""
     members = _members(hint)
     origins = {get_origin(one) or one: one for one in members}
     many = [get_args(origins[one])[0] for one in (Sequence, Iterable) if one in origins]
     if Data in members:
         # As an option it may also be a cell's name, which a Path would alter.
-        return replace(flag, kind=Path if flag.positional else str, repeated=True)
+        return replace(option, kind=Path if option.positional else str, repeated=True)
     if origins.keys() & {Path, PathLike}:
-        return replace(flag, kind=Path, repeated=bool(many))
+        return replace(option, kind=Path, repeated=bool(many))
     if Mapping in origins:
-        return replace(flag, kind=str, repeated=True, pairs=True)
+        return replace(option, kind=str, repeated=True, pairs=True)
     for kind in _members(many[0]) if many else members:
         if kind in (bool, int, float, str) or get_origin(kind) is Literal:
-            return replace(flag, kind=kind, repeated=bool(many))
-    raise TypeError(f"no flag can give {flag.keyword}: {hint}")
+            return replace(option, kind=kind, repeated=bool(many))
+    raise TypeError(f"no option can give {option.keyword}: {hint}")
 
 
 def _members(hint: Any) -> list[Any]:
