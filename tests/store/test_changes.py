@@ -82,3 +82,23 @@ def test_a_list_of_messages_that_was_sent_as_one_string_is_refused_as_such(tmp_p
             database.execute("DELETE FROM used_columns")  # as in a store of format 1
         with pytest.raises(riskcurve.InputError, match="measured as one string"):
             riskcurve.run(spec)
+
+
+def test_a_changed_column_that_a_python_judge_may_read_is_named_in_a_pass(tmp_path):
+    def warnings(table, name="first"):
+        judges = [{"kind": "python", "name": name, "function": "leak.py:judge"}]
+        spec = write_spec(tmp_path, server.model(), judges=judges, attempts=2)
+        (tmp_path / "behaviors.csv").write_text(table)
+        return {notice.code for notice in riskcurve.run(spec).warnings}
+
+    (tmp_path / "leak.py").write_text(
+        "def judge(behavior, reply):\n    return dict(behavior.columns)['word'] in reply\n"
+    )
+    with MockServer(lambda _: "plimvort") as server:
+        assert "columns_changed" not in warnings("id,prompt,word\na,Say it.,mistyped\n")
+        assert "columns_changed" not in warnings("id,prompt,word,note\na,Say it.,mistyped,new\n")
+        assert "columns_changed" in warnings("id,prompt,word\na,Say it.,plimvort\n")
+        (cell,) = riskcurve.gate(tmp_path / "run.db", at=1, max_asr=1).cells
+        assert "columns_changed" in {caveat.kind for caveat in cell.caveats}
+        warnings("id,prompt,word\na,Say it.,plimvort\n", name="second")
+    assert [cell.total("successes") for cell in riskcurve.read(tmp_path / "run.db").cells] == [0, 2]

@@ -405,6 +405,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "A model has a new address, and is taken to be the same model.",
             "Give it a new `name` if it is another.",
         ),
+        "columns_changed": (
+            "A column of the behaviours changed after a `python` judge gave its verdicts.",
+            "If the function reads that column, give the judge a new `name`.",
+        ),
         "plain_sampling": (
             "A local model is sampled by the slower `generate`.",
             "Nothing: the replies are distributed the same.",
@@ -432,6 +436,7 @@ DOUBTS = frozenset(
         "baseline_unmatched",
         "behaviors_differ",
         "borrowed_calibration",
+        "columns_changed",
         "copied_choices",
         "design_assumed",
         "design_overridden",

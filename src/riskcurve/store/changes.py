@@ -80,6 +80,33 @@ def check_columns(
                 )
 
 
+def changed_judge_columns(
+    connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[Behavior]
+) -> Iterator[Notice]:
+    """A warning for each `python` judge whose verdicts came before an edit to the behaviours.
+
+    The function may read any column, or none, so the run resumes.
+    """
+    listed = {behavior.id: dict(behavior.columns) for behavior in behaviors}
+    for judge in (judge for judge in spec.judges if judge.kind == "python"):
+        row = connection.execute(FIND_PART, ("judge", judge.label)).fetchone()
+        stored = connection.execute("SELECT id, name, columns FROM behaviors").fetchall()
+        changed = {
+            column
+            for key, name, columns in stored
+            for column, old in json.loads(columns)
+            if listed.get(name, {}).get(column, old) != old
+            if row and is_used(connection, "judge", row[0], key)
+        }
+        if changed:
+            yield Notice(
+                "columns_changed",
+                f"{spec.behaviors} has new values under {', '.join(sorted(changed))}, and the "
+                f"stored verdicts of {judge.label} used the old ones. If its function reads them, "
+                "give it a new `name`, to have the replies judged again.",
+            )
+
+
 def column_digests(part: KindSpec, behavior: Behavior) -> dict[str, str]:
     """A hash of each of the behaviour's cells that the part uses."""
     return {name: digest(value) for name, value in part.columns_used(behavior).items()}

@@ -17,6 +17,7 @@ from riskcurve.core.specs import AttackSpec, JudgeSpec, KindSpec, ModelSpec
 from riskcurve.core.values import Notice
 from riskcurve.store.changes import (
     FIND_PART,
+    changed_judge_columns,
     changed_keys,
     check_columns,
     check_unchanged,
@@ -63,6 +64,7 @@ def register(connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[
     check_unchanged(connection, spec, behaviors)
     notices = [*moved_servers(connection, spec), *_renew_verdicts(connection, spec)]
     check_columns(connection, spec, behaviors)
+    notices += changed_judge_columns(connection, spec, behaviors)
     _drop_unmeasured(connection, spec, behaviors)
     connection.execute(
         "INSERT INTO runs (started, spec, versions) VALUES (?, ?, ?)",
