@@ -90,9 +90,9 @@ def unseen_columns(
     parsers: dict[str, Callable[[str], pl.Series]] = dict.fromkeys(UNSEEN, table.verdicts)
     parsers |= dict.fromkeys(counted, lambda column: table.integers(column, low=0))
     parsers["list_size"] = lambda column: table.integers(column, low=1)
-    columns, foreign = {}, {}
+    absent = pl.repeat(None, len(table), dtype=pl.Int64, eager=True)
+    columns, foreign = dict.fromkeys(parsers, absent), {}
     for column, parse in parsers.items():
-        columns[column] = pl.repeat(None, len(table), dtype=pl.Int64, eager=True)
         try:
             if column in table.headers:
                 columns[column] = parse(column).cast(pl.Int64)
