@@ -1,6 +1,6 @@
 """Forecast C@tau from the first attempts of a run, and compare it with what the whole run showed.
 
-Usage: python studies/cost_backtest.py FILE    (the backtest of docs/cost.md)
+Usage: python studies/cost_backtest.py FILE
 
 FILE is an attempts table, such as the one that `riskcurve demo --data attempts.csv` writes.
 """

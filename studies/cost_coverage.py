@@ -1,6 +1,6 @@
 """How often the intervals of `cost` hold the truth, on simulated runs.
 
-Usage: python studies/cost_coverage.py [RUNS]    (the table of docs/cost.md)
+Usage: python studies/cost_coverage.py [RUNS]
 """
 # ruff: noqa: ANN001, ANN201
 

@@ -2,7 +2,7 @@
 
 Usage, after `riskcurve run examples/judge.toml`:
 
-    python studies/erring_judge.py out/judged.db docs/images/erring-judge.png
+    python studies/erring_judge.py out/judged.db out/erring-judge.png
 
 The reranker's verdicts are audited in three rounds of 100, and exact matching fills each sheet.
 It is used at its usual threshold, and at the low one of a defender who would rather miss nothing.

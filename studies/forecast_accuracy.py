@@ -1,4 +1,4 @@
-"""Error, coverage and width of the robust and anchored forecasts, for docs/forecast.md.
+"""Error, coverage and width of the robust and anchored forecasts.
 
 Real runs are read from the folder that RISKCURVE_DATA names, and are skipped without it.
 """

@@ -1,6 +1,6 @@
 """How often `compare` and `gate` are wrong, and how often they decide, on simulated runs.
 
-Usage: python studies/release_errors.py [RUNS]    (the tables of docs/release.md)
+Usage: python studies/release_errors.py [RUNS]
 """
 # ruff: noqa: ANN001, ANN201, ANN202
 

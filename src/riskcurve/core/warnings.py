@@ -463,6 +463,7 @@ DOUBTS = frozenset(
         "possible_copy",
         "reasoning_in_text",
         "reasoning_unjudged",
+        "recall_assumed",
         "refusals_redone",
         "retries_unseen",
         "scorers_skipped",

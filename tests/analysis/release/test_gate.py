@@ -86,6 +86,7 @@ def test_labels_are_used():
     assert gate(alarms, at=50, max_asr=0.2).verdict == "too_risky"
     corrected = gate(labelled, at=50, max_asr=0.2)
     assert (corrected.verdict, "recall_assumed" in codes(corrected)) == ("pass", True)
+    assert "recall_assumed" in [caveat.kind for caveat in corrected.caveats]
     assert gate(labelled, at=50, max_asr=0.2, recall=0.05).verdict == "too_little_data"
 
 

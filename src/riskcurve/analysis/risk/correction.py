@@ -29,7 +29,7 @@ class Correction:
     recall: Estimate
     recall_basis: RecallBasis
     browsed_labels: int = 0  # made with the verdict in sight, and in neither count above
-    #: The recall that the upper limit allows on rare behaviours. None where it is `recall`.
+    #: The recall that the upper bound allows on rare behaviours. None where it is `recall`.
     rare_recall: float | None = None
     rare_labels: int = 0  # the unflagged labels that are on rare behaviours
     rare_measured: bool = False  # whether they set `rare_recall`, which is otherwise assumed
@@ -68,7 +68,7 @@ class Correction:
         else:
             where = "That was measured on behaviours that break often, not on rare ones"
         lowest = percent(self.rare_recall)
-        return f" {where}: the upper limit allows for a fall to {lowest} on the rarest."
+        return f" {where}: the upper bound allows for a fall to {lowest} on the rarest."
 
 
 def describe_correction(risk: Risk) -> Correction:
@@ -134,8 +134,8 @@ def _recall_warnings(name: str, correction: Correction) -> list[Notice]:
         doubt = (
             f"recall is not measured on behaviours that break in under {RARE:.0%} of attempts, "
             "which decide the risk at large N. The estimate assumes that it is no lower there, and "
-            f"the upper limit allows for a gradual fall, to {percent(correction.rare_recall)} "
-            "on the rarest. If it falls faster, the risk may lie above that limit."
+            f"the upper bound allows for a gradual fall, to {percent(correction.rare_recall)} "
+            "on the rarest. If it falls faster, the risk may lie above that bound."
         )
     else:
         return []
