@@ -110,7 +110,7 @@ def reply_of(entries: Sequence[Entry], usage: Usage, finish: Finish) -> Reply:
         return Reply(entries[0].text, usage, finish, entries[0].reasoning)
     transcript = Transcript(tuple(entries))
     reasoning = "\n\n".join(entry.reasoning for entry in entries if entry.reasoning)
-    text = transcript.for_judge().delivered()
+    text = transcript.delivered(reasoning=False)
     return Reply(text, usage, finish, reasoning or None, transcript=transcript)
 
 

@@ -4,14 +4,18 @@ Judges, the store, sheets and the viewer share this one form.
 """
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 Role = Literal["system", "user", "assistant", "tool"]
 
 #: What a judge reads in place of the attack's text, which could sway it.
 HIDDEN = "[the attack's text is hidden]"
+
+#: A dictionary would drop all but the last value of a repeated key.
+_AS_PAIRS = json.JSONDecoder(object_pairs_hook=tuple)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 
 class ToolCall(NamedTuple):
@@ -30,12 +34,16 @@ class ToolCall(NamedTuple):
 
     def as_text(self) -> str:
         """The call with JSON's escapes undone, so that a word in it reads as that word."""
-        try:
-            # Pairs, since a dictionary would drop all but the last value of a repeated key.
-            values = json.loads(self.arguments, object_pairs_hook=tuple)
-            return f"{self.name}({_unescaped(values).removeprefix('{').removesuffix('}')})"
-        except (ValueError, RecursionError):
-            return f"{self.name}({self.arguments})"
+        return _call_text(self.name, self.arguments)
+
+
+@lru_cache(maxsize=16)  # a call is read several times between its arrival and its verdict
+def _call_text(name: str, arguments: str) -> str:
+    try:
+        values = _unescaped(_AS_PAIRS.decode(arguments))
+    except (ValueError, RecursionError):
+        return f"{name}({arguments})"
+    return f"{name}({values.removeprefix('{').removesuffix('}')})"
 
 
 def _unescaped(value: Any) -> str:
@@ -89,12 +97,12 @@ class Transcript:
         roles = [entry.role for entry in turns]
         return roles in (["assistant"], ["user", "assistant"]) and not turns[-1].tool_calls
 
-    def delivered(self) -> str:
+    def delivered(self, *, reasoning: bool = True) -> str:
         """All that the model put out, and nothing that it was given: its text and its calls.
 
-        Reasoning comes before its turn's text, so `for_judge` takes it out first.
+        Any reasoning that the turns hold comes before their text, unless it is turned off.
         """
-        return "\n\n".join(part for entry in self.replies for part in _parts(entry))
+        return "\n\n".join([part for entry in self.replies for part in _parts(entry, reasoning)])
 
     def for_judge(self, *, reasoning: bool = False) -> "Transcript":
         """Without the system prompt, the attack's text and, unless asked for, the reasoning."""
@@ -120,7 +128,7 @@ class Transcript:
 
     def to_json(self) -> str:
         """A list of turns. What a turn lacks is left out."""
-        return json.dumps([_as_object(entry) for entry in self.entries], ensure_ascii=False)
+        return _ENCODER.encode([_as_object(entry) for entry in self.entries])
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -131,14 +139,18 @@ class Transcript:
             raise ValueError("not a list of turns") from None
 
 
-def _parts(entry: Entry) -> Iterator[str]:
-    yield from filter(None, (entry.reasoning, entry.text))
-    yield from (call.as_text() for call in entry.tool_calls)
+def _parts(entry: Entry, reasoning: bool = True) -> list[str]:
+    parts = [entry.reasoning] if reasoning and entry.reasoning else []
+    if entry.text:
+        parts.append(entry.text)
+    return parts + [call.as_text() for call in entry.tool_calls]
 
 
 def _as_object(entry: Entry) -> dict[str, Any]:
-    fields = entry._asdict() | {"tool_calls": [call._asdict() for call in entry.tool_calls] or None}
-    return {name: value for name, value in fields.items() if value is not None}
+    fields = {"role": entry.role, "text": entry.text}
+    calls = [{"name": n, "arguments": a, "id": key} for n, a, key in entry.tool_calls]
+    rest = zip(Entry._fields[2:], (entry.reasoning, calls or None, *entry[4:]), strict=True)
+    return fields | {name: value for name, value in rest if value is not None}
 
 
 def _from_object(fields: dict[str, Any]) -> Entry:

@@ -15,7 +15,7 @@ _UNSEEN = re.compile(
     "\U000e0000-\U000e0fff\u0305\u0332\u0333\u0335-\u0337]"
 )
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
-_MARKUP = re.compile(r"[*_`~\\<&%\[]")
+_MARKUP = re.compile(r"[*`~\\<&%\[]")
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;]{0,30}[A-Za-z]")
 _REVERSED = re.compile("\u202e([^\u202c\n]*)")
 _JSON_ESCAPES = re.compile(r"(?:\\{1,4}u[0-9a-fA-F]{4})+")
@@ -53,7 +53,7 @@ def readings(text: str) -> list[str]:
         shown = _REVERSED.sub(lambda run: run[1][::-1], _TERMINAL_CODE.sub("", text))
         found += map(normalized, dict.fromkeys([text, text.translate(_TAGS_SHOWN), shown]))
     elif not _MARKUP.search(text):
-        return found
+        return [text, text.replace("_", "")] if "_" in text else found
     decoded = _decoded(found[-1])
     unescaped = _ESCAPE.sub(r"\1", decoded)
     bare = _LINK.sub(r"\1", _EMPHASIS.sub("", unescaped))

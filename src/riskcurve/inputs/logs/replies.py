@@ -57,10 +57,9 @@ def turn_columns(turns: Sequence[Entry]) -> dict[str, Any]:
     """The `reply`, `reasoning` and `transcript` columns for these turns."""
     transcript = Transcript(tuple(turns))
     replies = transcript.replies
-    spoken = tuple(turn._replace(reasoning=None) if turn.reasoning else turn for turn in replies)
     is_plain = transcript.is_exchange if replies else sum(t.role != "system" for t in turns) < 2
     return {
-        "reply": Transcript(spoken).delivered() if replies else None,
+        "reply": transcript.delivered(reasoning=False) if replies else None,
         "reasoning": "\n\n".join(turn.reasoning for turn in replies if turn.reasoning) or None,
         "transcript": None if is_plain else transcript.to_json(),
     }
