@@ -1,6 +1,7 @@
 """The `riskcurve` command: its parser and its exit status."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,9 @@ from riskcurve.cli.summaries import withdraw_summaries
 from riskcurve.core.errors import InputError
 from riskcurve.core.messages import as_command
 from riskcurve.ui.terminal.output import say
+
+#: Their matrices are small, so more threads only add CPU time. None of them runs a user's model.
+_SINGLE_THREADED = {"gate", "forecast", "report", "cost", "compare", "backtest", "plan", "view"}
 
 
 def build_app(words: Sequence[str]) -> App:
@@ -82,4 +86,6 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Windows redirects output as cp1252, which lacks most of what a model may write.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if _SINGLE_THREADED.intersection(sys.argv[1:2]):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.exit(execute(sys.argv[1:]))
