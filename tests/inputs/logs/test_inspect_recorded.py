@@ -65,6 +65,25 @@ def test_logs_with_different_rules_are_not_gated_by_one_of_them(log, tmp_path):
     assert gate(tmp_path, at=7).n == 7
 
 
+@pytest.mark.parametrize(
+    ("scores", "success"),
+    [
+        ({"leak": {"value": float("nan")}, "rude": {"value": "I"}}, "C"),
+        ({"leak": {"value": "I", "reason": "grader_failed"}, "rude": {"value": "I"}}, "C"),
+        ({"rude": {"value": "I"}}, "leak=C,rude=C"),
+        ({"both": {"value": {"leaks": "C", "rude": "I"}}}, "leak=C,rude=C"),
+    ],
+)
+def test_a_scorer_that_gave_no_score_is_not_passed_over(log, scores, success):
+    samples = [sample(b, 1, scores) for b in range(40)]
+    ruled = gate(log(samples, {"success": success, "rule": RULE | {"at": 1}}))
+    assert sorted(cell.verdict for cell in ruled.cells) == ["pass", "too_many_excluded"]
+    (cell,) = read(log(samples, {}, "plain"), success=success).cells
+    assert [w.code for w in cell.warnings if "no score from 'leak'" in w.message] == [
+        "scorers_skipped"
+    ]
+
+
 def test_a_log_cannot_name_a_file_to_write(log, tmp_path):
     gate(log(flawless(2, 2), {"success": "C", "rule": RULE | {"junit": str(tmp_path / "x")}}))
     assert not (tmp_path / "x").exists()

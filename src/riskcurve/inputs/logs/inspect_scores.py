@@ -39,9 +39,10 @@ class Scorers:
     def __init__(self, file: LogFile, options: Options, recorded: Recorded | None) -> None:
         self._threshold: float | None = None  # the log's own; the user's are applied later
         self._safe: frozenset[str | None] = frozenset()
+        self._is_ruled = False  # whether the task's own rule must hold for each judge that it reads
         if recorded and not options.thresholds and options.success in (None, recorded.success):
             options = _as_recorded(options, recorded)
-            self._threshold = recorded.threshold
+            self._threshold, self._is_ruled = recorded.threshold, bool(recorded.rule)
             self._safe = frozenset(map(_word, recorded.safe.split(",") if recorded.safe else ()))
         self._file, self._options = file, options
         parts = [
@@ -95,10 +96,26 @@ class Scorers:
         if skipped := {j: words for j, words in seen.items() if j not in {*readable, *decided}}:
             message = f"{path}: some scorers are left out, since nothing says how to read them."
             self._file.notices.append(Notice("scorers_skipped", f"{message} {_listed(skipped)}."))
+        silent = self._silent() if readable else []
+        if self._is_ruled:
+            readable += silent  # every attempt is undecided for these
+        elif silent:
+            message = f"{path} has no score from {', '.join(map(shown, silent))}."
+            self._file.notices.append(Notice("scorers_skipped", message))
         meaning = f"a score of {options.success}" if seen else UNSCORED
         if seen and self._threshold is not None:
             meaning = f"a score of at least {self._threshold:g}"
         return meaning, {judge: judge for judge in readable}
+
+    def _silent(self) -> list[str]:
+        """Scorers that were to be read but never gave a score, and names that match no score."""
+        keys = {judge: key for own in self._keys.values() for judge, key in own.items()}
+        heard = {*self._seen, *(keys[judge] for judge in self._seen if judge in keys), *self._keys}
+        named = {name for name, _ in self._flag if name}
+        met = {
+            judge for judge, wanted in self._wanted.items() if wanted or self._options.thresholds
+        }
+        return sorted((named | (met - keys.keys())) - heard)
 
     def _verdict(self, word: str | None, wanted: frozenset[str | None]) -> Judged:
         judged = _judged(word, wanted)
