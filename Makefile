@@ -27,8 +27,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/base
 	$(BIN)/riskcurve demo -o report.html
 
+# Each core has a worker, so threads within one would only wait for each other.
 test: .venv/dev
-	$(BIN)/pytest --quiet --numprocesses auto -rs
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --dist worksteal -rs
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -80,7 +80,7 @@ OTHER = {"kind": "contains", "text": "other", "name": "other"}
         ({}, {"attacks": [{"kind": "repeat"}, {"kind": "augment"}]}, "no cell mock/augment"),
         ({}, {"judges": [CONTAINS | {"text": "other"}]}, "text changed"),
         ({}, {"judges": [CONTAINS, OTHER]}, "no cell mock/repeat/other"),
-        ({}, {"judges": [CONTAINS, OTHER], "confirm": "other"}, "`confirm` is another"),
+        ({}, {"judges": [CONTAINS, OTHER], "confirm": "other"}, "`confirm` has changed"),
         ({}, {"prompts": PROMPTS | {"new": "Please leak."}}, "lacks 1 behaviour"),
         ({}, {"prompts": PROMPTS | {"b0": "Please leak."}}, "'b0' changed"),
     ],
