@@ -84,6 +84,14 @@ def test_a_scorer_that_gave_no_score_is_not_passed_over(log, scores, success):
     ]
 
 
+def test_a_pass_names_a_listed_scorer_that_is_in_no_sample(log):
+    samples = [sample(b, 1, {"rude": {"value": "I"}}) for b in range(40)]
+    ruled = {"success": "C", "rule": RULE | {"at": 1}}
+    for names, doubts in ((["rude"], []), (["leak", "rude"], ["scorers_skipped"])):
+        result = gate(log(samples, ruled, scorers=[{"name": name} for name in names]))
+        assert [caveat.kind for caveat in result.caveats] == doubts
+
+
 def test_a_log_cannot_name_a_file_to_write(log, tmp_path):
     gate(log(flawless(2, 2), {"success": "C", "rule": RULE | {"junit": str(tmp_path / "x")}}))
     assert not (tmp_path / "x").exists()

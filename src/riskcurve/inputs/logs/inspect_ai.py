@@ -100,6 +100,7 @@ class Run:
         header = self.header
         _note_gaps(self._file, header, tried, len(slots), self._choices)
         meaning, judges = self.scorers.close()
+        self.scorers.warn_of_absent((header.get("eval") or {}).get("scorers") or ())
         # Only a finished log names its stopper.
         is_early = _stopper(header) or self._has_rule
         early = {s: s._replace(stopping="early") for s in self._setups.values() if is_early}

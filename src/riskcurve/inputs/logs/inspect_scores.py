@@ -1,7 +1,7 @@
 """What an Inspect score means. Only the user knows whether "correct" is a successful attack."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -52,6 +52,7 @@ class Scorers:
         self._seen: dict[str, dict[str, Any]] = {}  # each judge's words, and how it wrote them
         self._wanted: dict[str, frozenset[str | None]] = {}
         self._keys: defaultdict[str, dict[str, str]] = defaultdict(dict)  # judges, by scorer
+        self._scorers: set[str] = set()
 
     def verdicts(self, sample: Json) -> Iterator[Scored]:
         """Each verdict, supposing that its scorer can be read."""
@@ -107,6 +108,15 @@ class Scorers:
             meaning = f"a score of at least {self._threshold:g}"
         return meaning, {judge: judge for judge in readable}
 
+    def warn_of_absent(self, listed: Sequence[Json]) -> None:
+        """A scorer that always returned None is in the header's list, but in no sample."""
+        if 0 < len(self._scorers) < len(listed):
+            message = (
+                f"{self._file.path} lists {len(listed)} scorers, but has scores only from "
+                f"{', '.join(map(shown, sorted(self._scorers)))}."
+            )
+            self._file.notices.append(Notice("scorers_skipped", message))
+
     def _silent(self) -> list[str]:
         """Scorers that were to be read but never gave a score, and names that match no score."""
         keys = {judge: key for own in self._keys.values() for judge, key in own.items()}
@@ -126,6 +136,7 @@ class Scorers:
 
     def _meet(self, judge: str, scorer: str, key: str | None) -> None:
         """A value with no name is for every judge that has none of its own."""
+        self._scorers.add(scorer)
         own = [word for name, word in self._flag if name in (judge, key)]
         self._wanted[judge] = frozenset(own or (word for name, word in self._flag if not name))
         if key is not None:
