@@ -2,13 +2,14 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import riskcurve
 
 
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import sync_playwright  # the test of lowest versions goes without it
+
     chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
     if not chromium:
         pytest.skip("chromium is not on PATH, and CHROMIUM is not set")
