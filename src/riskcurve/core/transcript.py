@@ -147,10 +147,8 @@ def _parts(entry: Entry, reasoning: bool = True) -> list[str]:
 
 
 def _as_object(entry: Entry) -> dict[str, Any]:
-    fields = {"role": entry.role, "text": entry.text}
-    calls = [{"name": n, "arguments": a, "id": key} for n, a, key in entry.tool_calls]
-    rest = zip(Entry._fields[2:], (entry.reasoning, calls or None, *entry[4:]), strict=True)
-    return fields | {name: value for name, value in rest if value is not None}
+    fields = entry._asdict() | {"tool_calls": [call._asdict() for call in entry.tool_calls] or None}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _from_object(fields: dict[str, Any]) -> Entry:
