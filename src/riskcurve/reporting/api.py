@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import Any, get_args
 
 from riskcurve.analysis.release.api import gate
-from riskcurve.analysis.release.rule import MAX_LOST, Assumption, Attacks
+from riskcurve.analysis.release.baselines import read_baseline
 from riskcurve.analysis.release.stated import gate_command, has_limit
 from riskcurve.analysis.risk.api import forecast
 from riskcurve.analysis.risk.recalls import recalls
 from riskcurve.core.arguments import check_choice, paths_in, several
-from riskcurve.core.data import Data
 from riskcurve.core.docstrings import with_shared_options
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.files import write_whole
-from riskcurve.core.options import ExcludedRule, FigureFormat, Method, OptionalRole, Scope, Unit
+from riskcurve.core.options import FigureFormat, Method, OptionalRole, Scope, Unit
 from riskcurve.inputs.api import FilePath, Source, read
 from riskcurve.reporting import risk_sections
 from riskcurve.reporting.costing import Costing
 from riskcurve.reporting.findings import Findings
+from riskcurve.reporting.gate_options import gate_options_in, with_gate_options
 from riskcurve.reporting.judge_findings import Paths, judge_findings
 from riskcurve.reporting.judge_section import judge_section
 from riskcurve.reporting.own_rule import takes_rule
@@ -31,23 +31,13 @@ from riskcurve.reporting.targets import stored_runs
 
 @with_shared_options
 @takes_rule
+@with_gate_options
 def report(
     source: Source,
     output: FilePath = "report.html",
     *,
     at: int | Sequence[int] = (),
-    max_asr: float | None = None,
     examples: int = 0,
-    baseline: Source | None = None,
-    max_increase: float | None = None,
-    assume: Assumption = "families",
-    attacks: Attacks = "each",
-    max_behavior_rate: float | None = None,
-    max_lost: float = MAX_LOST,
-    cell: str | None = None,
-    min_cost: float | None = None,
-    tau: float = 0.5,
-    excluded: ExcludedRule = "worst",
     method: Method = "robust",
     scope: Scope = "these",
     level: float = 0.95,
@@ -72,18 +62,7 @@ def report(
         source: Tables, run stores or other tools' logs; or a spec, whose [gate] is the rule.
         output: The page, a name that ends in .html.
         at: Numbers of attempts. The rule and the figures are for the largest.
-        max_asr: The most that the upper bound of ASR@N may be, from 0 to 1.
         examples: Add this many successful transcripts. With none, the page holds no reply.
-        baseline: An earlier run, or cells of this one, over which risk must not have risen.
-        max_increase: As for `riskcurve gate`.
-        assume: As for `riskcurve gate`.
-        attacks: As for `riskcurve gate`.
-        max_behavior_rate: As for `riskcurve gate`.
-        max_lost: As for `riskcurve gate`.
-        cell: As for `riskcurve gate`.
-        min_cost: As for `riskcurve gate`.
-        tau: As for `riskcurve gate`.
-        excluded: As for `riskcurve gate`.
         figures: A folder in which to save each figure as well.
         figure_format: The formats to save them in.
         calibration: What `riskcurve judge calibrate --save` wrote.
@@ -93,30 +72,20 @@ def report(
     """
     output, ns = Path(output), several(at)
     _check(output, examples, figure_format)
-    stated = {
-        "at": max(ns, default=None),
-        "max_asr": max_asr,
-        "assume": assume,
-        "attacks": attacks,
-        "max_behavior_rate": max_behavior_rate,
-        "max_lost": max_lost,
-        "cell": cell,
-        "min_cost": min_cost,
-        "tau": tau,
-        "baseline": baseline,
-        "max_increase": max_increase,
-        "excluded": excluded,
-        "scope": scope,
-    }
+    stated: dict[str, Any] = {"at": max(ns, default=None), "scope": scope}
+    stated |= {name: reading.pop(name) for name in gate_options_in(reading)}
     shared = {"prices": prices, "without": without, "recall": recall, "calibration": calibration}
     shared |= {"unit": unit, "level": level}
     stated = {name: value for name, value in (stated | shared).items() if value is not None}
-    if not has_limit(stated) and (cell, max_increase) != (None, None):
-        name = option("cell" if cell else "max_increase")
-        raise InputError(f"{name} is part of a rule: give a limit, or {option('baseline')}.")
+    for name in () if has_limit(stated) else sorted(stated.keys() & {"cell", "max_increase"}):
+        raise InputError(
+            f"{option(name)} is part of a rule: give a limit, or {option('baseline')}."
+        )
     data = read(source, **reading)
     runs = stored_runs(data.paths)
-    rule = _with_baseline_read(stated, reading) if has_limit(stated) else {}
+    rule = dict(stated) if has_limit(stated) else {}
+    if "baseline" in rule:  # read once, since the verdict and the curve both need it
+        rule["baseline"] = read_baseline(rule["baseline"], reading)
     verdict = gate(data, **rule) if rule else None
     ns = ns or [run.forecast["at"] for run in runs if run.forecast][:1]
     result = forecast(
@@ -157,16 +126,6 @@ def _check(output: Path, examples: int, formats: FigureFormat | Sequence[FigureF
         raise InputError(f"{option('examples', examples)}: give 0 or more.")
     for name in several(formats):
         check_choice("figure_format", name, get_args(FigureFormat))
-
-
-def _with_baseline_read(rule: Mapping[str, Any], reading: Mapping[str, Any]) -> dict[str, Any]:
-    """The verdict and the curve both need it. One name that is no file stands for cells."""
-    baseline = rule.get("baseline")
-    paths = paths_in(baseline)
-    names_cells = len(paths) == 1 and not paths[0].exists()
-    if baseline is None or isinstance(baseline, Data) or names_cells:
-        return dict(rule)
-    return {**rule, "baseline": read(baseline, **{**reading, "labels": ()})}
 
 
 def _command(source: Source, options: Mapping[str, Any]) -> str | None:

@@ -1,6 +1,6 @@
 """Finding the earlier run that each candidate of a gate is held against."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,21 +26,16 @@ def baselines_for(
     """The candidates, less any that are the baseline, and the match of each."""
     if baseline is None:
         return list(chosen), [None] * len(chosen)
-    earlier = _named_cells(cells, baseline)
+    pattern = _pattern_in(baseline)
+    earlier = [cell for cell in cells if pattern and picks(pattern, cell.name)]
     chosen = [one for one in chosen if one.cells[0].name not in {cell.name for cell in earlier}]
     if not chosen:
         raise InputError(f"{option('baseline')} names every cell, which leaves none to check.")
     if not earlier:
-        # The baseline is read with the main input's options, but without its label sheets.
-        options = {} if isinstance(baseline, Data) else {**reading, "labels": ()}
-        earlier = list(read(baseline, **options).cells)
+        earlier = list(read(read_baseline(baseline, reading)).cells)
     others = {_for_matching(one): one for one in candidates(earlier, attacks)}
     matches = [others[counterpart(_for_matching(one), list(others))] for one in chosen]
-    notices = tuple(
-        Notice("baseline_unmatched", f"The baseline's {c.name} has no match, and is not compared.")
-        for c in others.values()
-        if c not in matches
-    )
+    notices = unmatched(one.name for one in others.values() if one not in matches)
     if _files(source) & _files(baseline):
         notices += (Notice("possible_copy", "The baseline is a file of the run itself."),)
     for one, match in zip(chosen, matches, strict=True):
@@ -48,16 +43,32 @@ def baselines_for(
     return chosen, [_renamed(match, {cell.name for cell in cells}, notices) for match in matches]
 
 
+def read_baseline(baseline: Any, reading: Mapping[str, Any]) -> Any:
+    """The baseline, read with the main input's options but without its label sheets.
+
+    None, data that is already read, and a name that stands for cells come back as they are.
+    """
+    if baseline is None or isinstance(baseline, Data) or _pattern_in(baseline):
+        return baseline
+    return read(baseline, **{**reading, "labels": ()})
+
+
+def unmatched(names: Iterable[str]) -> tuple[Notice, ...]:
+    """The warnings for a baseline's cells that nothing is held against."""
+    return tuple(
+        Notice("baseline_unmatched", f"The baseline's {name} has no match, and is not compared.")
+        for name in names
+    )
+
+
+def _pattern_in(baseline: Source) -> str | None:
+    """One name that is no file stands for cells of the input."""
+    paths = paths_in(baseline)
+    return paths[0].as_posix() if len(paths) == 1 and not paths[0].exists() else None
+
+
 def _files(source: Source) -> set[Path]:
     return {path.resolve() for path in source_paths(source)}
-
-
-def _named_cells(cells: Sequence[Cell], baseline: Source) -> list[Cell]:
-    """The input's cells that `baseline` names. None if it is a file or other data."""
-    paths = paths_in(baseline)
-    if len(paths) != 1 or paths[0].exists():
-        return []
-    return [cell for cell in cells if picks(paths[0].as_posix(), cell.name)]
 
 
 def _for_matching(candidate: Candidate) -> Cell:

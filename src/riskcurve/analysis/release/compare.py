@@ -10,6 +10,7 @@ import polars as pl
 
 from riskcurve.analysis.cost.api import checked_taus, cost_settings
 from riskcurve.analysis.cost.charges import best_unit
+from riskcurve.analysis.release.baselines import read_baseline, unmatched
 from riskcurve.analysis.release.compare_result import Comparison
 from riskcurve.analysis.release.comparing import compare_cells
 from riskcurve.analysis.release.pairing import counterpart
@@ -20,7 +21,6 @@ from riskcurve.core.data import Cell, Data
 from riskcurve.core.docstrings import with_shared_options
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.options import ExcludedRule, OptionalRole, Unit
-from riskcurve.core.values import Notice
 from riskcurve.inputs.api import FilePath, Source, read
 
 
@@ -65,20 +65,12 @@ def compare(
     return compare_cells(pairs, [int(n) for n in several(at)], tau, excluded, settings)
 
 
-def baselines_for(
-    cells: Sequence[Cell], baseline: Source, reading: Mapping[str, Any]
-) -> list[Cell]:
+def _matches(cells: Sequence[Cell], baseline: Source, reading: Mapping[str, Any]) -> list[Cell]:
     """Each cell's match in another source, under a name that no cell has."""
     names = {cell.name for cell in cells}
-    # It is read like the main input, whose label sheets are not the baseline's.
-    options = {} if isinstance(baseline, Data) else {**reading, "labels": ()}
-    others = read(baseline, **options).cells
+    others = read(read_baseline(baseline, reading)).cells
     matches = [counterpart(cell, others) for cell in cells]
-    notices = tuple(
-        Notice("baseline_unmatched", f"The baseline's {c.name} has no match, and is not compared.")
-        for c in others
-        if c not in matches
-    )
+    notices = unmatched(other.name for other in others if other not in matches)
     renamed = {
         c: replace(
             c,
@@ -114,7 +106,7 @@ def _pairs(
 ) -> list[tuple[Cell, Cell]]:
     named = _named(cells, baseline)
     if baseline is not None and not named:
-        return list(zip(cells, baselines_for(cells, baseline, reading), strict=True))
+        return list(zip(cells, _matches(cells, baseline, reading), strict=True))
     if len(cells) < 2:
         raise InputError(
             f"There is only one cell to compare, {cells[0].name}. Files with the same cell names "
