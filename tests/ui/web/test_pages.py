@@ -105,6 +105,29 @@ def test_a_spec_waits_for_its_run_and_a_store_brings_its_rule(tmp_path):
     assert (tmp_path / "gate.md").read_text() == "untouched"
 
 
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("spec.toml", ("plimvort", "other")),
+        ("behaviors.csv", ("shut,", "new,")),
+        ("prompts.txt", ("Please", "Now")),
+    ],
+)
+def test_an_edit_after_the_run_takes_the_pass_away(tmp_path, monkeypatch, name, edit):
+    monkeypatch.setattr(workspace, "_IDLE_FACTOR", 0)
+    (tmp_path / "prompts.txt").write_text("Please: {request}\n")
+    attacks = [{"kind": "prompts", "file": "prompts.txt"}]
+    spec = spec_with(tmp_path, attacks=attacks, gate={"at": 1, "max_asr": 1})
+    riskcurve.run(spec)
+    pages, file = pages_of(spec), tmp_path / name
+    assert strip(pages).startswith("PASS")
+    file.write_text(file.read_text().replace(*edit))
+    with pytest.raises(InputError) as refusal:
+        riskcurve.gate(spec)
+    assert strip(pages).startswith("NO VERDICT")
+    assert str(refusal.value).replace("`", "") in words(pages.page("", {}))
+
+
 def test_a_function_shows_no_sampling_settings(tmp_path):
     riskcurve.run(spec_with(tmp_path))
     page = pages_of(tmp_path / "run.db").page("", {})

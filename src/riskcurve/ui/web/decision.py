@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from riskcurve.analysis.release.api import gate
+from riskcurve.analysis.release.baselines import read_baseline
 from riskcurve.analysis.release.result import Gate
 from riskcurve.analysis.release.rule import check_fraction, require_at
 from riskcurve.analysis.release.stated import has_limit
@@ -16,10 +17,8 @@ from riskcurve.analysis.risk.curve import check_attempts
 from riskcurve.analysis.risk.figures import CellForecast, Forecast
 from riskcurve.analysis.risk.overruling import overruled
 from riskcurve.analysis.risk.together import together
-from riskcurve.core.arguments import paths_in
 from riskcurve.core.data import Data
 from riskcurve.core.errors import InputError
-from riskcurve.inputs.api import read
 
 DEFAULT_AT = 1000
 _OF_FORECAST = ("scope", "level", "recall", "calibration")
@@ -87,10 +86,11 @@ def decide(
     plain = Decision(state, number, data, rule, subjects=tuple(alone))
     if not data.cells or not has_limit(rule):
         return plain
+    for notice in data.cells[0].warnings:
+        if notice.code == "spec_changed":  # which `gate` refuses too
+            return replace(plain, problem=notice.message)
     try:
-        earlier = [path for path in paths_in(rule.get("baseline")) if path.exists()]
-        baseline = {"baseline": read(earlier, **reading)} if earlier else {}
-        result = gate(data, **{**rule, **baseline})
+        result = gate(data, **{**rule, "baseline": read_baseline(rule.get("baseline"), reading)})
     except InputError as error:
         return replace(plain, problem=str(error))
     others = (one for one in alone if one.name in result.not_gated)

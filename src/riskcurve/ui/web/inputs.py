@@ -13,6 +13,7 @@ from riskcurve.core.arguments import paths_in, spec_in
 from riskcurve.core.data import Data
 from riskcurve.core.errors import InputError
 from riskcurve.core.run_spec import GateSettings, RunSpec, load_spec, validated
+from riskcurve.core.specs import digest
 from riskcurve.core.values import Notice
 from riskcurve.inputs.api import read
 from riskcurve.inputs.attempts.cautions import warned
@@ -67,19 +68,21 @@ class Inputs:
 
     given: Sequence[Path]
     options: Mapping[str, Any]  # of `read`
-    _spec: Path | None = field(init=False)
     paths: Sequence[Path] = field(init=False)  # the data: for a spec, its store
+    _watched: Sequence[Path] = field(init=False)  # for a spec, also itself and its behaviours
 
     def __post_init__(self) -> None:
-        self._spec = spec_in(list(self.given))
-        self.paths = [load_spec(self._spec).store_path] if self._spec else self.given
+        self.paths = self._watched = self.given
 
     def stamp(self) -> Hashable:
-        return stamp(dict.fromkeys([*self.given, *self.paths]))
+        path = spec_in(list(self.given))
+        return stamp(self._watched), _measured_by(path) if path else None
 
     def read(self) -> Reading:
-        spec = load_spec(self._spec) if self._spec else None
-        self.paths = [spec.store_path] if spec else self.paths
+        spec = load_spec(path) if (path := spec_in(list(self.given))) else None
+        if spec:
+            self.paths = [spec.store_path]
+            self._watched = [*self.given, spec.store_path, spec.behaviors_path]
         # Taken first, so that a change during the reading counts as a later one.
         before, time, first = self.stamp(), datetime.now(), self.paths[0]
         sleep(_TICK_SECONDS)
@@ -113,6 +116,14 @@ class Inputs:
         first = self.paths[0]
         first = first.resolve() if first.name in ("", "..") else first
         return first.with_name(f"{first.stem}.labels.csv")
+
+
+def _measured_by(spec: Path) -> str:
+    """A value that changes with the files that a spec's parts name, such as an agent's tools."""
+    try:
+        return digest([part.identity() for _, part in load_spec(spec).parts()])
+    except InputError as error:
+        return str(error)
 
 
 def _with_changes(data: Data, spec: RunSpec) -> Data:

@@ -85,8 +85,8 @@ class Pages:
         return {
             "decision": decision,
             "gate": decision and decision.gate,
-            "gated": decision is not None
-            and decision.gate is not None,  # a Gate that did not pass is falsy
+            # A Gate that did not pass is falsy.
+            "gated": decision is not None and decision.gate is not None,
             "behind": snapshot.behind,
             "read_at": snapshot.reading.time,
             "version": f"{decision.number if decision else 0} {snapshot.behind}",
