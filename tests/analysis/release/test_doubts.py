@@ -87,3 +87,21 @@ def test_false_alarms_are_not_taken_off_one_side_alone():
     rule = {"at": 2, "max_increase": 0.15, "assume": "nothing", "recall": 0.99}
     gate = riskcurve.gate(new, baseline=old, **rule)
     assert not gate and "Without its labels" in repr(gate)
+
+
+COST = {"min_cost": 1.2, "unit": "queries"}
+
+
+@pytest.mark.parametrize("assume", ["families", "nothing"])
+def test_a_cost_says_that_it_ignores_the_recall(assume):
+    rows = first_attempts(0).with_columns(success=pl.col("attempt") == 2)
+    assert "recall" not in riskcurve.gate(rows, assume=assume, **COST).headline
+    gate = riskcurve.gate(rows, assume=assume, recall=0.5, **COST)
+    assert gate and "cost does not allow for the recall of 50.0%" in gate.headline
+
+
+def test_a_label_does_not_let_a_forecast_cost_pass_unsaid():
+    # A tenth broke, so the cost of breaking half was not measured.
+    rows = first_attempts(20, harmful=1)
+    assert riskcurve.gate(rows, assume="nothing", **COST).outcome == "undecided"
+    assert "cost is a forecast" in riskcurve.gate(rows, **COST).headline
