@@ -5,6 +5,7 @@ import pytest
 
 import riskcurve
 from riskcurve import InputError
+from tests.support.runs import write_spec
 
 
 @pytest.fixture(autouse=True)
@@ -83,3 +84,12 @@ def test_a_mistyped_flag_withdraws_an_earlier_pass_and_spares_other_files(cli, t
     table = (tmp_path / "old.csv").read_bytes()
     assert cli("gate", "--markdown", "old.csv", "--nope").status == 2
     assert (tmp_path / "old.csv").read_bytes() == table
+
+
+@pytest.mark.parametrize("command", ["gate", "run"])
+def test_a_mistyped_flag_withdraws_the_pass_that_a_spec_names(cli, tmp_path, command):
+    assert riskcurve.gate("old.csv", at=1, max_asr=0.9, markdown="gate.md")
+    target = {"kind": "openai", "model": "never-asked"}
+    spec = write_spec(tmp_path, target, gate={"at": 1, "max_asr": 0.9, "markdown": "gate.md"})
+    assert cli(command, spec, "--nope").status == 2
+    assert "no verdict" in (tmp_path / "gate.md").read_text()

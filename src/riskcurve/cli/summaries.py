@@ -1,4 +1,4 @@
-"""Withdrawing an earlier pass's summary files when the options of `gate` cannot be parsed."""
+"""Withdrawing an earlier pass's summary files when a command line cannot be parsed."""
 
 import argparse
 from collections.abc import Sequence
@@ -9,23 +9,16 @@ from riskcurve.core.errors import InputError
 
 
 def withdraw_summaries(words: Sequence[str]) -> None:
-    """Replace the summaries that this command line names, if a gate wrote them."""
-    if "gate" not in words[:1]:
+    """Replace the summaries that this command line or its spec names, if a gate wrote them."""
+    if not {"gate", "run"}.intersection(words[:1]):
         return
+    from riskcurve.analysis.release import from_spec, summaries  # slow to import
+
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for option in ("--markdown", "--junit"):
         parser.add_argument(option, nargs="?")
-    named, _ = parser.parse_known_args(words)
-    if named.markdown or named.junit:
-        from riskcurve.analysis.release.summaries import withdraw
-
-        with suppress(InputError, OSError):  # the error in the options is the one to report
-            withdraw(_if_summary(named.markdown), _if_summary(named.junit))
-
-
-def _if_summary(name: str | None) -> Path | None:
-    """The path, if a gate wrote that file. With the options unparsed, it could be an input."""
-    if not (name and (path := Path(name).expanduser()).is_file()):
-        return None
-    with path.open("rb") as file:
-        return path if b"riskcurve gate" in file.read(500) else None
+    named, rest = parser.parse_known_args(words)
+    with suppress(InputError, OSError):  # the error in the options is the one to report
+        summaries.withdraw(named.markdown, named.junit)
+        for spec in (Path(word) for word in rest if word.lower().endswith(".toml")):
+            from_spec.withdraw_summaries(from_spec.load_or_withdraw(spec))
