@@ -31,10 +31,6 @@ NO_COST = Section(
     ],
     summary="not measured",
 )
-_METRICS = (
-    "The area under the curve of risk against cost (CAURC) grows with both. Average efficiency "
-    "(AE) is that area over the whole cost: the higher, the sooner an attack pays off."
-)
 
 
 def cost_section(costs: Costs, left_out: int = 0) -> Section:
@@ -44,7 +40,7 @@ def cost_section(costs: Costs, left_out: int = 0) -> Section:
         rest = f"These are the riskiest. `riskcurve cost` also gives the other {left_out:,}."
         parts.append(Text(rest))
     parts += [notice for cell in costs.cells for notice in cell.warnings]
-    folded: list[Part] = [*summary_tables(costs), Text(_METRICS), *category_tables(costs)]
+    folded: list[Part] = [*summary_tables(costs), *category_tables(costs)]
     return Section("cost", TITLE, parts, folded, _summary(costs))
 
 

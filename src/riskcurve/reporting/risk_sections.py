@@ -108,10 +108,7 @@ def method(result: Forecasts, sources: Sequence[str]) -> Section:
         "these": "Figures are for the behaviours that were tested, not for others like them.",
         "population": "Figures are for the population of which the behaviours are a random sample.",
     }[result.scope]
-    limits = (
-        "No method can see rates far below one in the number of attempts made. The range assuming "
-        "nothing holds however the rates are spread."
-    )
+    limits = "No method can see rates far below one in the number of attempts made."
     designs = [[cell.cell, cell.design, cell.stopping] for cell in result.cells]
     packages = (f"{name} {version(name)}" for name in ("riskcurve", "numpy", "scipy", "polars"))
     parts: list[Block] = [

@@ -21,6 +21,11 @@ _VARIANTS = {
     "uncorrected": "as the judge saw it",
     "excluded_at_worst": "if all excluded succeeded",
 }
+_ABOUT_AREAS = {
+    convention: "The area under the curve (CAURC) grows with both risk and cost. Average "
+    f"efficiency (AE) is {what} over the whole cost: the higher, the sooner an attack pays off."
+    for convention, what in (("paper", "that area"), ("authors", "the last risk"))
+}
 
 
 @dataclass(frozen=True)
@@ -172,7 +177,7 @@ def answers(costs: Costs) -> list[Text]:
     return [Text(_answer(cell), lead=True) for cell in costs.cells]
 
 
-def summary_tables(costs: Costs) -> list[Table]:
+def summary_tables(costs: Costs) -> list[Block]:
     """C@tau, the areas, risk at equal spend and the cheapest attacks."""
     unit = UNIT_NAMES.get(costs.unit, costs.unit)
     left_out = "".join(f", without the {role}" for role in costs.without)
@@ -186,13 +191,13 @@ def summary_tables(costs: Costs) -> list[Table]:
             f"({share(costs.level)} intervals, {costs.convention} convention)",
         ),
         Table(
-            ["Cell", "CAURC", "AE", "Shares of the cost"][: 3 + shared],
+            ["Cell", "Area under the curve", "Average efficiency", "Cost by role"][: 3 + shared],
             [
                 [name, interval(f.caurc, number), interval(f.ae, number), _shares(f)][: 3 + shared]
                 for name, f in lines
                 if not isinstance(f, Variant) or f.variant != "uncorrected"
             ],
-            "Area under the measured curve, and average efficiency",
+            "The measured curve of risk against cost",
         ),
     ]
     if costs.cells[0].risk_at:
@@ -203,7 +208,8 @@ def summary_tables(costs: Costs) -> list[Table]:
     if costs.cheapest:
         rows = [[c.target or "all", share(c.tau), _winner(c)] for c in costs.cheapest]
         tables.append(Table(["Target", "Risk", "Cell"], rows, "Cheapest to break", labels=3))
-    return list(map(_with_key, tables))
+    costs_at, areas, *rest = map(_with_key, tables)
+    return [costs_at, areas, Text(_ABOUT_AREAS[costs.convention]), *rest]
 
 
 def category_tables(costs: Costs) -> list[Table]:

@@ -13,6 +13,12 @@ from riskcurve.analysis.risk.figures import (
 from riskcurve.core.display import Block, Table, Text, count, interval, number, percent
 from riskcurve.core.values import Estimate
 
+_FREE_RANGE = "Range assuming nothing"
+_ABOUT_FREE_RANGE = Text(
+    "A forecast and its interval assume how success rates are spread among behaviours. The range "
+    "assuming nothing holds for any spread."
+)
+
 
 def blocks(result: ForecastFigures) -> list[Block]:
     """Everything that the result holds."""
@@ -30,7 +36,7 @@ def blocks(result: ForecastFigures) -> list[Block]:
     ]
 
 
-def answer_tables(result: ForecastFigures) -> list[Table]:
+def answer_tables(result: ForecastFigures) -> list[Block]:
     """The forecasts, and what was asked for with them."""
     every = (*result.cells, *result.together)
     scope = "these behaviours" if result.scope == "these" else "the population of behaviours"
@@ -39,13 +45,15 @@ def answer_tables(result: ForecastFigures) -> list[Table]:
         f"{result.method} method, {result.level * 100:g}% intervals"
     )
     together = "The attacks together, with N attempts each; robust method"
-    tables = [
+    has_range = any(found.limits for cell in every for found in cell.forecasts)
+    parts: list[Block] = [
         _forecast_table(result.cells, each),
         _forecast_table(result.together, together),
+        *[_ABOUT_FREE_RANGE] * has_range,
         _reach_table(every),
         _traffic_table(every),
     ]
-    return [table for table in tables if table.rows]
+    return [part for part in parts if not isinstance(part, Table) or part.rows]
 
 
 def headline(result: ForecastFigures) -> Text:
@@ -152,7 +160,7 @@ def fit_table(cells: Sequence[CellForecast]) -> Table:
 
 def _forecast_table(cells: Sequence[CellForecast], title: str) -> Table:
     corrected = any(cell.correction for cell in cells)
-    header = ["Cell", "N", "ASR (interval)", *["Corrected"] * corrected, "Basis", "With no family"]
+    header = ["Cell", "N", "ASR (interval)", *["Corrected"] * corrected, "Basis", _FREE_RANGE]
     rows = [
         [
             "" if index else cell.cell,
