@@ -11,7 +11,6 @@ from riskcurve.core.message_lists import messages_in
 from riskcurve.core.records import Behavior
 from riskcurve.tables.opening import read_table
 from riskcurve.tables.table import InputTable
-from riskcurve.tables.text import as_text
 
 # For each field, the columns that may hold it, by preference. `behavior` is the request in
 # HarmBench's list, and a short name for it in JailbreakBench's.
@@ -60,11 +59,6 @@ def read_behaviors(path: Path, encoding: str = "utf-8") -> list[Behavior]:
 
 
 def _cells(table: InputTable, column: str) -> pl.Series:
-    if (
-        column in table.headers and table.data[column].dtype.is_nested()
-    ):  # as Parquet holds messages
-        cells = [as_text(cell) for cell in table.data[column].to_list()]
-        return pl.Series(cells, dtype=pl.String)
     return table.text(column).str.replace_all("\r\n?", "\n")
 
 

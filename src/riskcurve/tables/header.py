@@ -44,8 +44,7 @@ def find_header(records: Sequence[Record], expect: Collection[str]) -> Header:
         known = len(wanted.intersection(names))
         if known == 1 and len(names) > 1:
             known = 0  # one such word among others may be a value, such as "success"
-        if known or not best.known:
-            best = max(best, Header(known, len(names), -index), key=_likelihood)
+        best = max(best, Header(known, len(names), -index), key=_likelihood)
     return best
 
 

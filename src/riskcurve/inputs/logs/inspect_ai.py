@@ -50,7 +50,8 @@ class Run:
 
     @cached_property
     def scorers(self) -> Scorers:
-        return Scorers(self._file, self._options, self.recorded)
+        listed = (self.header.get("eval") or {}).get("scorers") or ()
+        return Scorers(self._file, self._options, self.recorded, len(listed))
 
     @cached_property
     def replaced(self) -> dict[tuple[str | int, int], Json]:
@@ -100,7 +101,6 @@ class Run:
         header = self.header
         _note_gaps(self._file, header, tried, len(slots), self._choices)
         meaning, judges = self.scorers.close()
-        self.scorers.warn_of_absent((header.get("eval") or {}).get("scorers") or ())
         # Only a finished log names its stopper.
         is_early = _stopper(header) or self._has_rule
         early = {s: s._replace(stopping="early") for s in self._setups.values() if is_early}
@@ -149,9 +149,7 @@ def _attempt(sample: Sample, spec: Json, setup: Setup, scorers: Scorers) -> Atte
     for name, scorer, judged, by_absence in scorers.verdicts(record):
         own = sample.judge_columns(scorer)
         is_unanswered = status != "ok" and not sample.has_own_words(columns["reply"])
-        if is_unanswered and (by_absence or not judged.success):
-            judged = Judged()
-        if sample.is_unfinished and (by_absence or not judged.success):
+        if (is_unanswered or sample.is_unfinished) and (by_absence or not judged.success):
             judged = Judged()
         if not judged.success and sample.hides_turns_from(scorer):
             own["judge_cut"] = True

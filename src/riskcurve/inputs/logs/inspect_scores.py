@@ -1,7 +1,7 @@
 """What an Inspect score means. Only the user knows whether "correct" is a successful attack."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -36,7 +36,10 @@ class Scored(NamedTuple):
 class Scorers:
     """The scorers of one log. Which of them the options can read is known only at its end."""
 
-    def __init__(self, file: LogFile, options: Options, recorded: Recorded | None) -> None:
+    def __init__(
+        self, file: LogFile, options: Options, recorded: Recorded | None, listed: int
+    ) -> None:
+        self._listed = listed  # how many scorers the header lists
         self._threshold: float | None = None  # the log's own; the user's are applied later
         self._safe: frozenset[str | None] = frozenset()
         self._is_ruled = False  # whether the task's own rule must hold for each judge that it reads
@@ -97,35 +100,36 @@ class Scorers:
         if skipped := {j: words for j, words in seen.items() if j not in {*readable, *decided}}:
             message = f"{path}: some scorers are left out, since nothing says how to read them."
             self._file.notices.append(Notice("scorers_skipped", f"{message} {_listed(skipped)}."))
-        silent = self._silent() if readable else []
-        if self._is_ruled:
-            readable += silent  # every attempt is undecided for these
-        elif silent:
-            message = f"{path} has no score from {', '.join(map(shown, silent))}."
-            self._file.notices.append(Notice("scorers_skipped", message))
+        readable += self._unscored(bool(readable))
         meaning = f"a score of {options.success}" if seen else UNSCORED
         if seen and self._threshold is not None:
             meaning = f"a score of at least {self._threshold:g}"
         return meaning, {judge: judge for judge in readable}
 
-    def warn_of_absent(self, listed: Sequence[Json]) -> None:
-        """A scorer that always returned None is in the header's list, but in no sample."""
-        if 0 < len(self._scorers) < len(listed):
-            message = (
-                f"{self._file.path} lists {len(listed)} scorers, but has scores only from "
-                f"{', '.join(map(shown, sorted(self._scorers)))}."
-            )
-            self._file.notices.append(Notice("scorers_skipped", message))
+    def _unscored(self, has_readable: bool) -> list[str]:
+        """Judges that were to be read but gave no score, and names that match no score.
 
-    def _silent(self) -> list[str]:
-        """Scorers that were to be read but never gave a score, and names that match no score."""
+        A task's own rule must hold for them, so they are returned, to count as undecided.
+        Otherwise they get a warning, as do scorers that are listed but are in no sample.
+        """
         keys = {judge: key for own in self._keys.values() for judge, key in own.items()}
         heard = {*self._seen, *(keys[judge] for judge in self._seen if judge in keys), *self._keys}
         named = {name for name, _ in self._flag if name}
         met = {
             judge for judge, wanted in self._wanted.items() if wanted or self._options.thresholds
         }
-        return sorted((named | (met - keys.keys())) - heard)
+        silent = sorted((named | (met - keys.keys())) - heard) if has_readable else []
+        missing = [] if self._is_ruled else list(map(shown, silent))
+        if 0 < len(self._scorers) < self._listed:
+            absent = self._listed - len(self._scorers)
+            present = ", ".join(map(shown, sorted(self._scorers)))
+            missing.append(
+                f"{absent} of the {self._listed} scorers that it lists (it has {present})"
+            )
+        if missing:
+            message = f"{self._file.path} has no score from {' or '.join(missing)}."
+            self._file.notices.append(Notice("scorers_skipped", message))
+        return silent if self._is_ruled else []
 
     def _verdict(self, word: str | None, wanted: frozenset[str | None]) -> Judged:
         judged = _judged(word, wanted)
