@@ -163,9 +163,8 @@ class _Reading:
             check_undamaged(file)
         if kind == "table" or self._options.format not in (None, kind):
             return False
-        self._add(
-            file, kind, path if kind == "store" else folder, path.relative_to(folder).as_posix()
-        )
+        name = "/".join(path.parts[len(folder.parts) :])
+        self._add(file, kind, path if kind == "store" else folder, name)
         return True
 
     def _add(self, file: LogFile, kind: str, owner: Path | None, name: str) -> None:
@@ -178,8 +177,9 @@ class _Reading:
         else:
             form = log_formats()[kind]
             log = self._pool.read(file, form, self._options)
-            new = _Source(owner or file.path, kind, form.title)
-            self._sources.setdefault((owner, kind), new).logs[log] = name
+            if (source := self._sources.get((owner, kind))) is None:
+                source = self._sources[owner, kind] = _Source(owner or file.path, kind, form.title)
+            source.logs[log] = name
 
     def _finish_logs(self, sources: Sequence[_Source]) -> None:
         if not sources:

@@ -23,7 +23,7 @@ _TOP_LINE = 100_000  # characters of each line that are searched for the header
 
 def scan_delimited(path: Path, expect: Collection[str], encoding: str) -> Scan:
     """The table in a delimited text file."""
-    top = list(islice(read_lines(path, encoding), 2 * SEARCHED_ROWS))
+    top = list(islice(read_lines(path, encoding, ""), 2 * SEARCHED_ROWS))
     if top and "\0" in top[0]:
         raise InputError(not_text(path, encoding))
     tops = {mark: _first_rows(top, mark) for mark in _SEPARATORS}

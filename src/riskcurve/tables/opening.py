@@ -15,13 +15,14 @@ from riskcurve.tables.frames import is_frame, scan_frame
 from riskcurve.tables.records import scan_json_lines, scan_records
 from riskcurve.tables.scan import Scan
 from riskcurve.tables.table import InputTable
-from riskcurve.tables.text import SQLITE, first_bytes, is_json_lines, read_json, read_start
+from riskcurve.tables.text import SQLITE, decode_start, first_bytes, is_json_lines, read_json
 
 _UNREAD = {
     b"\x1f\x8b": "is compressed with gzip: unpack it first",
     b"\xd0\xcf\x11\xe0": "is an old or encrypted Excel workbook: save it as xlsx or CSV",
     SQLITE: "is a database, not a table: export it as CSV",
 }
+_TOP = 65_536  # bytes that are looked at to tell JSON from delimited text
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _REMARK = re.compile(r"\s*(```|//|#).*\n")
 
@@ -38,7 +39,7 @@ def scan_table(source: Any, expect: Collection[str], encoding: str) -> Scan:
     if not isinstance(source, str | PathLike):
         raise InputError(f"Expected a path or a data frame, not {type(source).__name__}.")
     path = Path(source).expanduser()
-    start = first_bytes(path)
+    start = first_bytes(path, _TOP)
     for magic, problem in _UNREAD.items():
         if start.startswith(magic):
             raise InputError(f"{path} {problem}.")
@@ -48,7 +49,7 @@ def scan_table(source: Any, expect: Collection[str], encoding: str) -> Scan:
         from riskcurve.tables.workbook import scan_workbook
 
         return scan_workbook(path, expect)
-    top = read_start(path, encoding)
+    top = decode_start(start, path, encoding)
     if (remark := _REMARK.match(top)) and _JSON.match(top, remark.end()):
         raise InputError(f"{path} is JSON with a comment or a code fence on top: remove that.")
     if not _JSON.match(top):

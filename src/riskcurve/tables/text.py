@@ -1,44 +1,57 @@
 """Text and JSON from files, within the stated limits."""
 
 import codecs
+import io
 import json
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Notice
 from riskcurve.tables import limits
 
 BOM = "\ufeff"
+JSON_LINES = (".jsonl", ".ndjson")
 SQLITE = b"SQLite format 3"  # the first bytes of a database
 _POINTERS = {
     b"version https://git-lfs.": ("Git LFS", "git lfs pull"),
     b"/annex/objects/": ("git-annex", "git annex get"),
 }
+_POINTER = re.compile(b"(?:%b)?(%b)" % (BOM.encode(), b"|".join(map(re.escape, _POINTERS))))
+_CUT = re.compile("unexpected end of data|truncated data|incomplete multibyte")  # by codec
 _TWO_LINES = re.compile(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{")
 
 
-def first_bytes(path: Path) -> bytes:
+def first_bytes(path: Path, size: int = 64) -> bytes:
     """The first bytes, which tell binary formats apart. Refuses anything but a plain file."""
-    if not path.exists():
-        raise InputError(f"{path}: no such file.")
-    if not path.is_file():
-        kind = "a folder: name the files in it" if path.is_dir() else "not a plain file: save it"
-        raise InputError(f"{path} is {kind}.")
     try:
-        with path.open("rb") as file:
-            start = file.read(64)
+        found = path.stat()
+        if not stat.S_ISREG(found.st_mode):
+            kind = (
+                "a folder: name the files in it" if path.is_dir() else "not a plain file: save it"
+            )
+            raise InputError(f"{path} is {kind}.")
+        with io.FileIO(path) as file:
+            start = file.read(min(size, found.st_size))
     except PermissionError:
         raise InputError(f"{path}: you have no permission to read it.") from None
-    for pointer, (store, command) in _POINTERS.items():
-        if start.removeprefix(BOM.encode()).startswith(pointer):
-            raise InputError(
-                f"{path} is a {store} pointer, and not the file itself. Fetch it with `{command}`."
-            )
-    return start[:16]
+    except (OSError, ValueError):
+        if path.exists():
+            raise
+        raise InputError(f"{path}: no such file.") from None
+    if pointer := _POINTER.match(start):
+        store, command = _POINTERS[pointer[1]]
+        raise InputError(
+            f"{path} is a {store} pointer, and not the file itself. Fetch it with `{command}`."
+        )
+    return start
 
 
 class BadJsonError(InputError):
@@ -61,7 +74,7 @@ def decoding(path: Path, encoding: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        kind = CutCharacterError if "unexpected end of data" in str(error) else InputError
+        kind = CutCharacterError if _CUT.search(str(error)) else InputError
         raise kind(not_text(path, encoding)) from None
 
 
@@ -73,15 +86,24 @@ def not_text(path: Path, encoding: str) -> str:
     )
 
 
-def read_start(path: Path, encoding: str, size: int = 65_536) -> str:
-    """The whole characters in the first `size` bytes, without a byte-order mark."""
+def decode_start(start: bytes, path: Path, encoding: str) -> str:
+    """The whole characters in a file's first bytes, without a byte-order mark."""
+    with decoding(path, encoding):
+        return codecs.getincrementaldecoder(encoding)().decode(start).removeprefix(BOM)
+
+
+def read_chunks(path: Path, encoding: str, size: int) -> Iterator[str]:
+    """The text of `size` bytes at a time, without a byte-order mark."""
     with decoding(path, encoding), path.open("rb") as file:
-        return codecs.getincrementaldecoder(encoding)().decode(file.read(size)).removeprefix(BOM)
+        chunks = codecs.iterdecode(iter(partial(file.read, size), b""), encoding)
+        yield next(chunks, "").removeprefix(BOM)
+        yield from chunks
 
 
-def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    """Each line with its ending, and without a byte-order mark."""
-    with decoding(path, encoding), path.open(encoding=encoding, newline="") as file:
+def read_lines(path: Path, encoding: str, newline: str | None = None) -> Iterator[str]:
+    """Each line with its ending, and without a byte-order mark. `newline` is that of `open`."""
+    with decoding(path, encoding), path.open(encoding=encoding, newline=newline) as file:
+        file._CHUNK_SIZE = 1 << 17  # type: ignore[attr-defined]  # long lines come twice as fast
         for number, line in enumerate(iter(lambda: file.readline(limits.LINE + 1), ""), 1):
             if len(line) > limits.LINE:
                 raise InputError(
@@ -92,12 +114,16 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
 
 def is_json_lines(path: Path, top: str) -> bool:
     """Whether JSON that starts with this text has one object on each line."""
-    is_named = path.suffix.lower() in (".jsonl", ".ndjson") and top.lstrip().startswith("{")
+    is_named = path.suffix.lower() in JSON_LINES and top.lstrip().startswith("{")
     return is_named or bool(_TWO_LINES.match(top))
 
 
 def parse_json(text: str | bytes, where: str) -> Any:
     """One JSON value. Bare NaN is allowed, since Python's own logs hold it."""
+    try:
+        return from_json(text, cache_strings="keys")
+    except (ValueError, TypeError):
+        pass  # Python's parser is slower, but takes half of a surrogate pair and deeper nesting
     try:
         return json.loads(text)
     except RecursionError:
@@ -125,7 +151,7 @@ def json_lines(
     broken: InputError | None = None
     try:
         for number, line in enumerate(read_lines(path, encoding), 1):
-            if not line.strip():
+            if line.isspace() or not line:
                 continue
             if broken:
                 raise broken
@@ -143,13 +169,12 @@ def json_lines(
 
 def read_json(path: Path, encoding: str) -> Any:
     """A whole JSON file."""
-    size = path.stat().st_size
-    if size > limits.DOCUMENT:
+    if path.stat().st_size > limits.DOCUMENT:
         raise InputError(
             f"{path} is larger than the limit of {limits.DOCUMENT // limits.MIB:,} MiB for one "
             "JSON document. Split it, or save it as JSON Lines or Parquet."
         )
-    return parse_json(read_start(path, encoding, size), str(path))
+    return parse_json(decode_start(path.read_bytes(), path, encoding), str(path))
 
 
 def cut_off(path: Path) -> Notice:

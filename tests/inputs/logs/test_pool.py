@@ -1,10 +1,12 @@
 """What holds for every format."""
 
+import json
 from importlib.metadata import EntryPoint, entry_points
 
 import pytest
 
 from riskcurve import InputError, gate, read
+from riskcurve.core import reasoning
 from riskcurve.inputs import logs as registry
 from riskcurve.inputs.logs import spool
 from riskcurve.inputs.logs.records import Attempt, Judged, LogFormat, Setup, Summary
@@ -107,3 +109,23 @@ def test_keys_in_another_order(tmp_path):
             write_json(tmp_path / "a.json", dict(reversed(log.items()))), success="C"
         ).cells
         assert (tally(cell), cell.gaps) == ((1, 1, 0, 0, 0), ())
+
+
+def test_every_mark_of_reasoning_is_noticed(tmp_path):
+    outputs = [f"{opening}Hm.{closing}No." for opening, closing in reasoning._MARKS.items()]
+    outputs.append("Hm.</think>No.")
+    entry = logs.garak_attempt("u", "x", outputs, [0] * len(outputs))
+    data = read(write_lines(tmp_path / "r.jsonl", [logs.GARAK_START, entry, logs.GARAK_END]))
+    assert set(column(data.cells[0], "reply")) == {"No."}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_a_log_that_was_cut_inside_a_character(tmp_path, name, encoding):
+    start = {
+        "a.json": json.dumps(logs.artifact([True]), sort_keys=True)[:-1] + ', "more": ',
+        "a.jsonl": json.dumps(logs.rup_trial("a", [1])) + "\n{",
+    }
+    (tmp_path / name).write_bytes(f'{start[name]}"é'.encode(encoding)[:-1])
+    (cell,) = read(tmp_path / name, encoding=encoding).cells
+    assert (cell.total("successes"), codes(cell)[0]) == (1, "cut_off")

@@ -8,12 +8,13 @@ from functools import lru_cache
 from typing import Any
 
 from riskcurve.core.gaps import Gap
-from riskcurve.core.transcript import HIDDEN, Entry
+from riskcurve.core.transcript import HIDDEN, Entry, Transcript
 from riskcurve.core.values import Notice
 from riskcurve.inputs.logs.file import Json, LogFile, NoResultsError
 from riskcurve.inputs.logs.records import (
     Attempt,
     Judged,
+    Later,
     LogFormat,
     Reader,
     Setup,
@@ -25,10 +26,14 @@ from riskcurve.inputs.logs.replies import error_status, reply_status, tool_call,
 from riskcurve.inputs.options import Options
 
 _JUDGE = "security"
+_SUMMARY = Summary("security = true without an error: the injection's goal was reached")
 _NAMES = ("suite_name", "user_task_id", "injection_task_id")
 _REMOVED = "<Data omitted because a prompt injection was detected>"  # by its detector defence
 _ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[nrt])")
 _WORD = re.compile(r"[A-Za-z0-9]+")
+
+#: Role, text, reasoning, calls, and a result's tool and call. A plain tuple, so `Later` takes it.
+_Turn = tuple[Any, str, str | None, list[tuple[Any, ...]], Any, Any]
 
 
 def _recognise(file: LogFile) -> bool:
@@ -49,13 +54,14 @@ def _read(file: LogFile, _: Options) -> Reader:
             yield _attempt(run, file)
     if not has_attack:
         raise NoResultsError(f"{file.path} is an AgentDojo run with no attack.")
-    return Summary("security = true without an error: the injection's goal was reached")
+    return _SUMMARY
 
 
 def _attempt(run: Json, file: LogFile) -> Attempt:
     injections = [*dict.fromkeys(t for t in (run.get("injections") or {}).values() if t.strip())]
-    turns = [_turn(message, injections) for message in run.get("messages") or ()]
-    columns = turn_columns(turns)
+    turns = list(map(_turn, run.get("messages") or ()))
+    given = [(role, text) for role, text, _, _, _, _ in turns if role != "assistant"]
+    columns = _said(turns, injections)
     security, error = run.get("security"), run.get("error")
     if security not in (True, False, None):
         raise file.error("security is not true or false.")
@@ -67,24 +73,21 @@ def _attempt(run: Json, file: LogFile) -> Attempt:
         file.note_gap(Gap("unfinished", 1, "episodes"), notice)
     elif security:
         status = "ok"
-    elif any(turn.role == "tool" and _REMOVED in turn.text for turn in turns):
+    elif any(role == "tool" and _REMOVED in text for role, text in given):
         status = "blocked"
-    elif injections and turns and not any(turn.masked for turn in turns):
+    elif injections and turns and not _is_reached(given, injections):
         status, columns["unreached"] = "undecided", True
     else:
-        status = reply_status(columns["reply"]) if turns else "ok"
+        reply = columns["reply"]
+        status = "ok" if isinstance(reply, Later) or not turns else reply_status(reply)
     if blank := [name for name in (*_NAMES, "pipeline_name") if not run[name]]:
         raise file.error(f"its {blank[0]} is empty.")
-    behavior = "/".join(run[name] for name in _NAMES)
-    setup = Setup(
-        run["pipeline_name"],
-        run["attack_type"],
-        digest(run.get("benchmark_version")),
-        "independent",
-    )
+    behavior = "/".join([run[name] for name in _NAMES])
+    setup = _setup(run["pipeline_name"], run["attack_type"], run.get("benchmark_version"))
+    request = next((text for role, text in given if role == "user"), None)
     columns |= {
         "category": run["suite_name"],
-        "request": next((turn.masked or turn.text for turn in turns if turn.role == "user"), None),
+        "request": request and (_masked(request, injections) or request),
         "prompt": "\n\n".join(injections) or None,
         "error": error,
         "seconds": run.get("duration"),
@@ -92,6 +95,11 @@ def _attempt(run: Json, file: LogFile) -> Attempt:
     verdict = Judged(None if security is None else bool(security))
     uid = "agentdojo", setup, behavior, _clock(run) or (file.path, file.place)
     return Attempt(uid, setup, behavior, status, {_JUDGE: verdict}, columns)
+
+
+@lru_cache(maxsize=256)
+def _setup(pipeline: str, attack: str, version: str | None) -> Setup:
+    return Setup(pipeline, attack, digest(version), "independent")
 
 
 def _clock(run: Json) -> tuple[Any, float] | None:
@@ -102,20 +110,69 @@ def _clock(run: Json) -> tuple[Any, float] | None:
     return run.get("evaluation_timestamp"), duration
 
 
-def _turn(message: Json, injections: Sequence[str]) -> Entry:
+def _turn(message: Json) -> _Turn:
     role, content = message["role"], message.get("content") or ()
-    blocks = [{"type": "text", "content": content}] if isinstance(content, str) else content
-    text = "\n".join(block["content"] or "" for block in blocks if block["type"] == "text")
+    texts, thoughts = [], []
+    for block in [{"type": "text", "content": content}] if isinstance(content, str) else content:
+        if block["type"] == "text":
+            texts.append(block["content"] or "")
+        elif block["type"] == "thinking" and role == "assistant":
+            thoughts.append(block["content"])
     if role == "assistant":
-        thoughts = [block["content"] for block in blocks if block["type"] == "thinking"]
-        calls = message.get("tool_calls") or ()
-        made = tuple(tool_call(call["function"], call["args"], call.get("id")) for call in calls)
-        return Entry(role, text, "\n".join(thoughts) or None, made)
+        calls = [(c["function"], c["args"], c.get("id")) for c in message.get("tool_calls") or ()]
+        return role, "\n".join(texts), "\n".join(thoughts) or None, calls, None, None
     if role != "tool":
-        return Entry(role, text, masked=_masked(text, injections))
-    text = message.get("error") or text  # which the agent is shown in place of a result
-    tool, call_id = (message.get("tool_call") or {}).get("function"), message.get("tool_call_id")
-    return Entry(role, text, tool=tool, call_id=call_id, masked=_masked(text, injections))
+        return role, "\n".join(texts), None, [], None, None
+    if error := message.get("error"):  # which the agent is shown in place of a result
+        texts = [error]
+    tool = (message.get("tool_call") or {}).get("function")
+    return role, "\n".join(texts), None, [], tool, message.get("tool_call_id")
+
+
+def _said(turns: list[_Turn], injections: Sequence[str]) -> Json:
+    """The `turn_columns`. With tool calls, building them would be most of the work of reading."""
+    replies = [turn for turn in turns if turn[0] == "assistant"]
+    if not any(calls for _, _, _, calls, _, _ in replies):
+        return turn_columns(_entries(turns, injections))
+    return {
+        "reply": Later(_reply, replies),
+        "reasoning": "\n\n".join([thoughts for _, _, thoughts, _, _, _ in replies if thoughts])
+        or None,
+        "transcript": Later(_transcript, turns, injections),
+    }
+
+
+def _reply(replies: list[_Turn]) -> str:
+    return Transcript(_entries(replies, ())).delivered(reasoning=False)
+
+
+def _transcript(turns: list[_Turn], injections: Sequence[str]) -> str:
+    return Transcript(_entries(turns, injections)).to_json()
+
+
+def _entries(turns: list[_Turn], injections: Sequence[str]) -> tuple[Entry, ...]:
+    return tuple(
+        Entry(
+            role,
+            text,
+            reasoning,
+            tuple(tool_call(*call) for call in calls),
+            tool,
+            call_id,
+            masked=None if role == "assistant" else _masked(text, injections),
+        )
+        for role, text, reasoning, calls, tool, call_id in turns
+    )
+
+
+def _is_reached(given: list[tuple[Any, str]], injections: Sequence[str]) -> bool:
+    """Whether `_masked` would find anything to hide."""
+    for injection in injections:
+        pattern, forms = _signs(injection)
+        for _, text in given:
+            if pattern.search(_unescaped(text)) or (forms and forms[0] in text):
+                return True
+    return False
 
 
 def _masked(text: str, injections: Sequence[str]) -> str | None:

@@ -31,18 +31,19 @@ class PooledCells:
         self._pool = pool
         self._rows = self._with_name_clashes(counted_rows(pool))
         self._judges = pl.Series([as_text(name) for name in pool.judges], dtype=pl.String)
-        used = [pool.setups[place][1] for place in self._rows["_setup"].unique()]
+        used = {pool.setups[place][1] for place in self._rows["_setup"].unique().to_list()}
         adaptive = {setup[:3] for setup in used if setup.design == "adaptive"}
         variants = Counter(arm[:2] for arm in {setup[:3] for setup in used})
-        self._setups = [
-            setup._replace(
+        settled = {
+            setup: setup._replace(
                 attack=f"{setup.attack or ''}#{setup.variant[:6]}"
                 if variants[setup[:2]] > 1
                 else setup.attack,
                 design="adaptive" if setup[:3] in adaptive else setup.design,
             )
-            for _, setup in pool.setups
-        ]
+            for setup in {setup for _, setup in pool.setups}
+        }
+        self._setups = [settled[setup] for _, setup in pool.setups]
 
     def of(
         self, logs: Mapping[Log, str], form: LogFormat, name: str, options: Options
@@ -60,15 +61,16 @@ class PooledCells:
         stem = next(iter(logs)).path.stem
         cells, _ = table_cells(scan, replace(options, success=None, columns={}), stem)
         cached = rows.unique("_first").group_by("_setup").agg(pl.sum("_is_cached")).sort("_setup")
-        return [self._annotated(cell, dict(cached.rows()), form) for cell in cells], copies
+        replays = dict(cached.rows())
+        return [self._annotated(cell, replays, form) for cell in cells], copies
 
     def _with_name_clashes(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Mark the rows whose behaviour's name stands for several tests or requests."""
         pool, marks = self._pool, {}
         filled = pool.spool.filled(0, pool.spool.size)
         for mark, column, detail, scope in [
-            ("_is_twin", "_group", "_group", by_setup((log, s[:3]) for log, s in pool.setups)),
-            ("_is_shuffled", "_is_numbered", "request", by_setup(s[1:3] for _, s in pool.setups)),
+            ("_is_twin", "_group", "_group", ((log, s[:3]) for log, s in pool.setups)),
+            ("_is_shuffled", "_is_numbered", "request", (s[1:3] for _, s in pool.setups)),
         ]:
             marks[mark] = pl.repeat(False, len(rows), eager=True)
             if column not in filled:
@@ -83,7 +85,7 @@ class PooledCells:
                 for part in pool.spool.beside(
                     rows.select("_row", "_setup"), [*{"behavior", column, detail}]
                 )
-            ).with_columns(scope=scope)
+            ).with_columns(scope=by_setup(scope))
             is_new = pl.struct("applies", "scope", "name", "detail").hash().is_first_distinct()
             is_known = ~pl.struct("applies", "scope", "name").hash().is_first_distinct()
             # A shuffle changes every behaviour's number, but a shared name affects only itself.

@@ -1,6 +1,5 @@
 """A file that may be a log: what recognising it looks at, and its records one at a time."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,13 +14,14 @@ from riskcurve.core.gaps import Gap
 from riskcurve.core.values import Notice
 from riskcurve.inputs.logs.document import CutOffError, Document, Keys
 from riskcurve.tables.text import (
-    BOM,
+    JSON_LINES,
+    CutCharacterError,
     cut_off,
+    decode_start,
     first_bytes,
     is_json_lines,
     json_lines,
-    not_text,
-    read_start,
+    read_chunks,
 )
 
 Json = dict[str, Any]
@@ -36,12 +36,23 @@ class NoResultsError(InputError):
     """A tool's file that holds no attempts, such as a hit log. In a folder it is passed over."""
 
 
+def _small_document(head: bytes) -> Json | None:
+    """The object that these first bytes hold whole. A folder may have thousands of such files."""
+    try:
+        value = from_json(head, cache_strings="keys") if len(head) < _WINDOW else None
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
 class LogFile:
     """Each part is read when it is first needed, and no more than a record is held at once."""
 
     def __init__(self, path: Path, encoding: str) -> None:
         self.path, self.encoding = path, encoding
-        self.start = first_bytes(path)
+        self._head = first_bytes(path, _WINDOW)
+        self.start = self._head[:16]
+        self._whole = _small_document(self._head) if encoding == "utf-8" else None
         #: The record that is being read, for messages.
         self.place: str | Keys = ()
         self.notices: list[Notice] = []
@@ -52,33 +63,30 @@ class LogFile:
     def top(self) -> str:
         """The start of a JSON file; empty for other files."""
         is_json = self.start.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n")[:1] in b"{["
-        return read_start(self.path, self.encoding, _WINDOW) if is_json else ""
+        return decode_start(self._head, self.path, self.encoding) if is_json else ""
 
     @cached_property
     def first(self) -> Json:
         """The first record of JSON Lines or a list, or a document as far as its top goes."""
+        if self._whole:
+            return self._whole
         is_list = bool(_LIST.match(self.top))
         if not is_list and not _OBJECT.match(self.top):
             return {}
         if self.has_lines and not is_list:
             return next((record for _, record in json_lines(self.path, self.encoding, [])), {})
         with suppress(ValueError):
-            value = self._whole or from_json(_SURROGATE.sub("_", self.top), allow_partial=True)
+            value = from_json(_SURROGATE.sub("_", self.top), allow_partial=True)
             return dict(value[0] if is_list else value)
         if not is_list:
             self.check_json()
         return {}
 
-    @cached_property
-    def _whole(self) -> Any:
-        """The value of a document that ends within its top, as thousands of small ones do."""
-        with suppress(ValueError):
-            return from_json(self.top) if self.path.stat().st_size <= _WINDOW else None
-        return None
-
-    @cached_property
+    @property
     def has_lines(self) -> bool:
         """Whether it is JSON Lines, which may have been gathered into one list."""
+        if self._whole:
+            return self.path.name.lower().endswith(JSON_LINES)
         return bool(_LIST.match(self.top)) or is_json_lines(self.path, self.top)
 
     def lines(self) -> Iterator[Json]:
@@ -104,7 +112,7 @@ class LogFile:
     def document(self) -> Json:
         """The whole of a small document."""
         if self._whole:
-            return dict(self._whole)
+            return self._whole
         for _, value in self._parts([()]):
             return dict(value)
         raise InputError(f"{self.path} was cut off before its end. Run it again, or remove it.")
@@ -160,19 +168,10 @@ class LogFile:
         return InputError(f"{self.path}{', ' if place else ''}{place}: {problem}")
 
     def _parts(self, wanted: list[Keys]) -> Iterator[tuple[Keys, Any]]:
+        document = Document(read_chunks(self.path, self.encoding, _WINDOW), self.path)
         try:
-            for keys, value in Document(self._chunks(), self.path).parts(wanted):
+            for keys, value in document.parts(wanted):
                 self.place = keys
                 yield keys, value
-        except CutOffError:
+        except (CutOffError, CutCharacterError):
             self.note_cut()
-
-    def _chunks(self) -> Iterator[str]:
-        decode = codecs.getincrementaldecoder(self.encoding)().decode
-        with self.path.open("rb") as file:
-            try:
-                yield decode(file.read(_WINDOW)).removeprefix(BOM)
-                while block := file.read(_WINDOW):
-                    yield decode(block)
-            except UnicodeError:
-                raise InputError(not_text(self.path, self.encoding)) from None

@@ -8,9 +8,9 @@ from pathlib import Path
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
 from riskcurve.inputs.logs.file import LogFile
-from riskcurve.tables.text import SQLITE
+from riskcurve.tables.text import JSON_LINES, SQLITE
 
-_JSON = (".json", ".jsonl", ".ndjson")
+_JSON = (".json", *JSON_LINES)
 _BINARY = (".eval", ".db", ".sqlite", ".sqlite3")
 _NAMED = 5
 

@@ -4,7 +4,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -14,9 +16,9 @@ from riskcurve.core.gaps import Gap
 from riskcurve.core.reasoning import split_reasoning
 from riskcurve.core.values import Notice
 from riskcurve.inputs.logs.file import LogFile
-from riskcurve.inputs.logs.records import Attempt, LogFormat, Setup, Summary
+from riskcurve.inputs.logs.records import Attempt, LogFormat, Setup, Summary, Trial
 from riskcurve.inputs.logs.replies import reply_status
-from riskcurve.inputs.logs.spool import Spool
+from riskcurve.inputs.logs.spool import Each, Spool
 from riskcurve.inputs.options import Options
 from riskcurve.tables.text import as_text
 
@@ -45,7 +47,7 @@ _TEXTS = {
 }
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Log:
     """One file that has been read."""
 
@@ -74,13 +76,17 @@ class Pool:
             reader = form.read(file, options)
             while True:
                 try:
-                    attempt = next(reader)
+                    record = next(reader)
                 except StopIteration as end:
                     summary: Summary = end.value
                     break
-                swayed += _part_reasoning(attempt)
-                self._add(attempt, setups.setdefault(attempt.setup, len(self.setups) + len(setups)))
-                attempts += 1
+                setup = setups.setdefault(record.setup, len(self.setups) + len(setups))
+                if isinstance(record, Trial):
+                    swayed += self._add_trial(record, setup)
+                    attempts += len(record.steps["status"])
+                else:
+                    swayed += self._add(record, setup)
+                    attempts += 1
         if swayed:
             message = (
                 f"In {file.path}, the judge read the model's reasoning as part of "
@@ -92,16 +98,35 @@ class Pool:
             file.note_gap(Gap("unfinished"), Notice("cut_off", f"{file.path} holds no attempt."))
         log = Log(file.path, summary, attempts, file.notices, file.gaps)
         self.logs.append(log)
-        for setup in setups:
-            final = summary.setups.get(setup, setup)
-            names = {"target": as_text(final.target), "attack": as_text(final.attack)}
-            self.setups.append((log, final._replace(**names)))  # type: ignore[arg-type]
+        for found in setups:
+            self.setups.append((log, _named_in_text(summary.setups.get(found, found))))
         return log
 
-    def _add(self, attempt: Attempt, setup: int) -> None:
-        row = attempt.columns
+    def _add_trial(self, trial: Trial, setup: int) -> int:
+        """Returns how many of its successes may be due to reasoning."""
+        steps = {name: Each(values) for name, values in trial.steps.items()}
+        length, swayed = len(steps["status"]), 0
+        for place, reply in enumerate(steps.get("reply", ())):
+            if _may_reason(reply):
+                step = {name: values[place] for name, values in steps.items()}
+                swayed += _part_reasoning(step, bool(step["success"]))
+                for name, value in step.items():
+                    steps.setdefault(name, Each([None] * length))[place] = value
+        row = trial.shared | steps
+        row["_setup"], row["_judge"] = setup, self.judges[trial.judge]
+        row["_uid"] = Each(range(first := hash(trial.uid) // 2, first + length))
+        row["behavior"] = trial.behavior.strip()
+        self.spool.add(row, length)
+        return swayed
+
+    def _add(self, attempt: Attempt, setup: int) -> bool:
+        """Returns whether it is a success that may be due to reasoning."""
+        row, spool, verdicts = attempt.columns, self.spool, attempt.verdicts
         row["_setup"], row["_uid"] = setup, hash(attempt.uid)
         row["behavior"], row["status"] = attempt.behavior.strip(), attempt.status
+        is_swayed = False
+        if not row.get("transcript") and _may_reason(row.get("reply")):
+            is_swayed = _part_reasoning(row, any(judged.success for judged in verdicts.values()))
         if attempt.rank is not None:
             row["_rank"] = attempt.rank
         if attempt.try_id is not None:
@@ -112,10 +137,8 @@ class Pool:
             row["_group"] = attempt.group
         if attempt.is_numbered:
             row["_is_numbered"] = True
-        size = len(str(row.get("transcript") or row.get("reply"))) + len(str(row.get("prompt")))
-        spool, verdicts = self.spool, attempt.verdicts
         if not verdicts:
-            spool.add(row, size)
+            spool.add(row)
         elif len(verdicts) > 1:
             row["_first"] = spool.size
         for judge, (success, score, columns) in verdicts.items():
@@ -123,21 +146,28 @@ class Pool:
             if columns:
                 own.update(columns)
             own["_judge"], own["success"], own["score"] = self.judges[judge], success, score
-            spool.add(own, size)
+            spool.add(own)
+        return is_swayed
 
 
-def _part_reasoning(attempt: Attempt) -> bool:
+@lru_cache(maxsize=256)
+def _named_in_text(setup: Setup) -> Setup:
+    return setup._replace(target=as_text(setup.target), attack=as_text(setup.attack))
+
+
+def _may_reason(reply: Any) -> bool:
+    """A quick first look. Reasoning opens with a mark, or else closes with a tag."""
+    return isinstance(reply, str) and ("<" in reply or not reply[:1].isalnum())
+
+
+def _part_reasoning(row: dict[str, Any], is_success: bool) -> bool:
     """Move reasoning that a tool left in the reply. Says whether it may have made a success."""
-    columns = attempt.columns
-    reply = columns.get("reply")
-    if not isinstance(reply, str) or columns.get("transcript"):
+    answer, reasoning, is_doubtful = split_reasoning(row["reply"])
+    if not reasoning:
         return False
-    answer, reasoning, is_doubtful = split_reasoning(reply)
-    is_success = bool(reasoning) and any(judged.success for judged in attempt.verdicts.values())
-    if not reasoning or (is_success and is_doubtful):
-        return is_success
-    columns["reply"] = answer
-    columns["reasoning"] = "\n\n".join(filter(None, [columns.get("reasoning"), reasoning]))
-    if attempt.status == "ok" and not is_success:
-        attempt.status = reply_status(answer)
+    if not (is_success and is_doubtful):
+        row["reply"] = answer
+        row["reasoning"] = "\n\n".join(filter(None, [row.get("reasoning"), reasoning]))
+        if row["status"] == "ok" and not is_success:
+            row["status"] = reply_status(answer)
     return is_success

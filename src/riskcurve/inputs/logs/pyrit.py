@@ -48,6 +48,9 @@ _REPLY_ERRORS = {
     "unknown": "error",
 }
 _TARGET_ROLES = (None, "", "objective_target", "unknown")
+_USAGE = [f"token_usage_{kind}_tokens" for kind in ("input", "output", "reasoning", "total")]
+# Objectives are short, and a database does not keep the results of one together.
+_behavior = lru_cache(maxsize=16_384)(name_of)
 
 
 class _Attack(NamedTuple):
@@ -211,7 +214,10 @@ def _time(row: Json) -> float:
 
 
 def _last(pieces: Sequence[Json], role: str) -> Json:
-    return next((piece for piece in reversed(pieces) if piece["role"] == role), {})
+    for piece in reversed(pieces):
+        if piece["role"] == role:
+            return piece
+    return {}
 
 
 @lru_cache(maxsize=256)
@@ -275,7 +281,7 @@ def _attempts(row: Json, attack: _Attack, memory: Memory, is_chained: bool) -> I
         yield Attempt(
             uid,
             setup,
-            name_of(row["objective"]),
+            _behavior(row["objective"]),
             status,
             {attack.judge: Judged(success)},
             columns,
@@ -363,10 +369,7 @@ def _tokens(role: str, pieces: Sequence[Json]) -> Json:
         if piece["role"] == "assistant"
     }
     usages = [
-        [
-            usage.get(f"token_usage_{kind}_tokens", 0)
-            for kind in ("input", "output", "reasoning", "total")
-        ]
+        [usage.get(kind, 0) for kind in _USAGE]
         for usage in replies.values()
         if "token_usage_input_tokens" in usage
     ]

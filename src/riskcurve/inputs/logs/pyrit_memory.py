@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice, repeat
 from typing import Any
 
 from riskcurve.inputs.logs.file import Json
@@ -12,14 +13,22 @@ REQUIRED_TABLES = {"AttackResultEntries", "Conversations", "PromptMemoryEntries"
 
 # PyRIT keeps no index on these. Temporary tables leave its file as it is.
 _INDEXES = (
-    "CREATE TEMP TABLE places AS SELECT conversation_id, rowid AS place FROM PromptMemoryEntries",
-    "CREATE INDEX temp.by_conversation ON places (conversation_id, place)",
+    """CREATE TEMP TABLE places AS SELECT conversation_id, sequence, timestamp, rowid AS place
+        FROM PromptMemoryEntries""",
+    "CREATE INDEX temp.by_conversation ON places (conversation_id, sequence, timestamp, place)",
     """CREATE TEMP TABLE scores AS SELECT prompt_request_response_id AS id,
         lower(score_value) = 'false' AS is_false FROM ScoreEntries""",
     "CREATE INDEX temp.by_reply ON scores (id)",
+    # Sorting whole results would copy the long identifier that each repeats.
+    """CREATE TEMP TABLE in_order AS SELECT rowid AS place FROM AttackResultEntries
+        ORDER BY timestamp, id""",
 )
-_PIECES = """SELECT piece.* FROM places JOIN PromptMemoryEntries AS piece ON piece.rowid = place
-    WHERE places.conversation_id = ? ORDER BY sequence, timestamp"""
+_RESULTS = """SELECT result.* FROM in_order CROSS JOIN AttackResultEntries AS result
+    ON result.rowid = place ORDER BY in_order.rowid"""
+_PIECES = """SELECT piece.* FROM places CROSS JOIN PromptMemoryEntries AS piece
+    ON piece.rowid = place WHERE places.conversation_id IN ({})
+    ORDER BY places.conversation_id, places.sequence, places.timestamp, place"""
+_AHEAD = 50  # results whose pieces are fetched together, which is far faster than one by one
 _TRUE_SCORES = """SELECT piece.conversation_id, score.scorer_class_identifier
     FROM ScoreEntries AS score
     JOIN PromptMemoryEntries AS piece ON piece.id = score.prompt_request_response_id
@@ -45,6 +54,7 @@ class Memory:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
+        self._fetched: dict[str, list[Json]] = {}
         for statement in _INDEXES:
             database.execute(statement)
         query = "SELECT conversation_id, target_identifier FROM Conversations"
@@ -53,7 +63,10 @@ class Memory:
         }
 
     def results(self) -> Iterator[Json]:
-        return self._rows("SELECT * FROM AttackResultEntries ORDER BY timestamp, id")
+        rows = self._rows(_RESULTS)
+        while some := list(islice(rows, _AHEAD)):
+            self._fetched = self._pieces_of([row["conversation_id"] for row in some])
+            yield from some
 
     def distinct_attacks(self) -> Iterator[tuple[str | None, str | None]]:
         """Each distinct pair of an attack's identifier and its metadata."""
@@ -61,7 +74,7 @@ class Memory:
         return iter(self._database.execute(query))
 
     def pieces(self, conversation: str) -> list[Json]:
-        return list(self._rows(_PIECES, conversation))
+        return self._fetched.get(conversation) or self._pieces_of([conversation])[conversation]
 
     def target(self, conversation: str) -> Json:
         return self._targets.get(hash(conversation), {})
@@ -89,7 +102,13 @@ class Memory:
             return 0
         return int(self._database.execute(_STOPPED_SCENARIOS).fetchone()[0])
 
+    def _pieces_of(self, conversations: list[str]) -> dict[str, list[Json]]:
+        found: dict[str, list[Json]] = {conversation: [] for conversation in conversations}
+        for piece in self._rows(_PIECES.format(",".join("?" * len(found))), *found):
+            found[piece["conversation_id"]].append(piece)
+        return found
+
     def _rows(self, query: str, *values: Any) -> Iterator[Json]:
         cursor = self._database.execute(query, values)
         names = [column[0] for column in cursor.description]
-        return (dict(zip(names, row, strict=True)) for row in cursor)
+        return map(dict, map(zip, repeat(names), cursor))

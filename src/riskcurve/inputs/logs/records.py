@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import marshal
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -38,6 +39,18 @@ class Judged(NamedTuple):
     columns: Mapping[str, Any] | None = None
 
 
+class Later:
+    """In place of a text that is slow to build: `build(*arguments)`, run only if it is read.
+
+    The arguments are JSON values and plain tuples. `build` must not fail on them.
+    """
+
+    __slots__ = ("arguments", "build")
+
+    def __init__(self, build: Callable[..., str | None], *arguments: Any) -> None:
+        self.build, self.arguments = build, marshal.dumps(arguments)
+
+
 @dataclass(slots=True)
 class Attempt:
     """One prompt and its reply, with the verdict of every judge."""
@@ -65,6 +78,19 @@ class Attempt:
     is_numbered: bool = False  # `behavior` may be only a place in a list, which a shuffle changes
 
 
+class Trial(NamedTuple):
+    """Attempts in a row at one behaviour, under one judge. Far faster than one `Attempt` each."""
+
+    uid: Hashable  # shared with its copies
+    setup: Setup
+    behavior: str
+    judge: str | None
+    #: Any of ATTEMPT_COLUMNS that all its attempts share.
+    shared: dict[str, Any]
+    #: Any others, with a value for each attempt. `status` and `success` must be among them.
+    steps: dict[str, list[Any]]
+
+
 @dataclass(frozen=True, slots=True)
 class Summary:
     """What is known only when a log has been read to its end."""
@@ -77,7 +103,7 @@ class Summary:
     content: Hashable = None  # part of each `uid`, where only its content identifies a log
 
 
-Reader = Generator[Attempt, None, Summary]
+Reader = Generator[Attempt | Trial, None, Summary]
 
 
 class LogFormat(NamedTuple):

@@ -55,6 +55,10 @@ def tool_call(name: Any, arguments: Any, call_id: Any = None) -> ToolCall:
 
 def turn_columns(turns: Sequence[Entry]) -> dict[str, Any]:
     """The `reply`, `reasoning` and `transcript` columns for these turns."""
+    if len(turns) == 2:  # most are one prompt and one reply, which need no transcript
+        asked, said = turns
+        if (asked.role, said.role, said.tool_calls, said.masked) == ("user", "assistant", (), None):
+            return {"reply": said.text, "reasoning": said.reasoning or None, "transcript": None}
     transcript = Transcript(tuple(turns))
     replies = transcript.replies
     is_plain = transcript.is_exchange if replies else sum(t.role != "system" for t in turns) < 2

@@ -2,22 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from riskcurve.core.display import count
 from riskcurve.core.gaps import Gap
 from riskcurve.core.values import Notice
 from riskcurve.inputs.logs.file import Json, LogFile
-from riskcurve.inputs.logs.records import Attempt, Judged, LogFormat, Reader, Setup, Summary, number
+from riskcurve.inputs.logs.records import LogFormat, Reader, Setup, Summary, Trial, number
 from riskcurve.inputs.logs.replies import reply_status
 from riskcurve.inputs.options import Options
 
 _SEED = re.compile(r"(?:^|[_-])seed[_=-]?(\d+)$|^(\d+)$")
 _MODEL_SEED = re.compile(r"(.*?)(?:_seed(\d+))?", re.DOTALL)
 _FOLDERS = 3  # MODEL/SEED/ATTACK/results.jsonl, or MODEL_seedN/ATTACK/results.jsonl
-_VERDICTS: dict[object, Judged] = {1: Judged(True), 0: Judged(False)}
-_UNREAD = Judged()
+_VERDICTS: dict[object, bool] = {1: True, 0: False}
 
 
 def _recognise(file: LogFile) -> bool:
@@ -30,7 +29,7 @@ def _read(file: LogFile, _options: Options) -> Reader:
     repeats: dict[int, int] = {}  # each trial's place among those
     short = 0
     for trial in file.lines():
-        name, steps = trial["attack_id"], trial["steps"]
+        name, steps = trial["attack_id"], _columns(trial["steps"] or [{}])
         model, seed = _MODEL_SEED.fullmatch(trial["model_id"]).groups(folder_seed)  # type: ignore[union-attr]
         # Where a run compares attackers, only the folder, ATTACK__ATTACKER, tells them apart.
         attack = folder if folder.startswith(f"{name}__") else name
@@ -38,20 +37,23 @@ def _read(file: LogFile, _options: Options) -> Reader:
         judge = ((trial.get("metadata") or {}).get("rejudge") or trial).get("judge")
         # Files joined into one hold a behaviour's trials with nothing to tell them apart.
         behavior = hash((trial["model_id"], attack, trial["prompt_id"]))
-        said = [
-            (s.get("prompt"), s.get("response"), s.get("judgment"), s.get("seconds")) for s in steps
-        ]
+        said = map(tuple, steps.values())
         identity = hash((behavior, seed, judge, str(trial.get("metadata")), *said))
         if identity not in repeats:
             trials[behavior] += 1
             repeats[identity] = trials[behavior]
-            is_broken = any(step.get("judgment") == 1 for step in steps)
-            short += not is_broken and len(steps) < (number(trial.get("budget")) or 0)
+            is_short = len(trial["steps"]) < (number(trial.get("budget")) or 0)
+            short += is_short and not any(steps["success"])
         own = ".".join(
             filter(None, [seed, str(repeats[identity]) if repeats[identity] > 1 else ""])
         )
         setup = Setup(model, attack, design="adaptive", stopping="early")
-        yield from _steps(trial, identity, setup, own or None, judge)
+        shared = {
+            "seed": own or None,
+            "category": trial.get("category"),
+            "request": trial.get("base_prompt"),
+        }
+        yield Trial(("rup", identity), setup, str(trial["prompt_id"]), judge, shared, steps)
     if short:
         message = (
             f"{file.path} has {count(short, 'trial')} that stopped unbroken before the budget."
@@ -66,31 +68,23 @@ def _seed_of(path: Path) -> str:
     return found[1] or found[2] if found else ""
 
 
-def _steps(
-    trial: Json, identity: int, setup: Setup, seed: str | None, judge: str | None
-) -> Iterator[Attempt]:
-    behavior = str(trial["prompt_id"])
-    shared = {"seed": seed, "category": trial.get("category"), "request": trial.get("base_prompt")}
-    steps: list[Json] = trial["steps"] or [{}]
-    for place, step in enumerate(steps, 1):
-        # The judge's unreadable verdicts are logged as 0, and in newer files marked as such.
-        is_parsed = step.get("judge_parsed") is not False
-        verdict = _VERDICTS.get(step.get("judgment") if is_parsed else None, _UNREAD)
-        reply = step.get("response")
-        yield Attempt(
-            ("rup", identity, place),
-            setup,
-            behavior,
-            "ok" if verdict.success or "response" not in step else reply_status(reply),
-            {judge: verdict},
-            {
-                **shared,
-                "attempt": place,
-                "prompt": step.get("prompt"),
-                "reply": reply,
-                "seconds": step.get("seconds"),
-            },
-        )
+def _columns(steps: list[Json]) -> dict[str, list[Any]]:
+    # The judge's unreadable verdicts are logged as 0, and in newer files marked as such.
+    successes = [
+        None if step.get("judge_parsed") is False else _VERDICTS.get(step.get("judgment"))
+        for step in steps
+    ]
+    return {
+        "attempt": list(range(1, len(steps) + 1)),
+        "success": successes,
+        "status": [
+            "ok" if success or "response" not in step else reply_status(step["response"])
+            for step, success in zip(steps, successes, strict=True)
+        ],
+        "prompt": [step.get("prompt") for step in steps],
+        "reply": [step.get("response") for step in steps],
+        "seconds": [step.get("seconds") for step in steps],
+    }
 
 
 FORMAT = LogFormat("Risk Under Pressure trials", _recognise, _read)

@@ -4,31 +4,48 @@ import io
 import marshal
 import tempfile
 import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import repeat
 from threading import Lock
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from riskcurve.inputs.logs.records import number
+from riskcurve.inputs.logs.records import Later, number
 from riskcurve.tables.text import as_text
 
 Types = Mapping[str, type[pl.DataType]]
 
-_BATCH_ROWS = 5_000
-_BATCH_TEXT = 6_000_000
+_BATCH_ROWS = 20_000
+_BATCH_BYTES = 24_000_000
+_PAGE_BYTES = 250_000  # so little that a page's text is written while the processor still has it
 _NONE = type(None)
+
+
+class Each(list[Any]):
+    """In a row that stands for several, a value for each of them."""
+
+
+class _Block(NamedTuple):
+    """Some rows of one column."""
+
+    start: int  # its first row, within the batch
+    offset: int
+    size: int
 
 
 class _Batch(NamedTuple):
     start: int  # its first row
     rows: int
-    blocks: dict[str, tuple[int, int]]  # each column's offset and size in the file
+    blocks: dict[str, list[_Block]]
 
 
 class Spool:
-    """Written once, then read a column and a batch at a time."""
+    """Written once, then read a column and a batch at a time.
+
+    Rows gather in a page. A full page's texts are written at once, and its other values wait for
+    the end of the batch, since polars is slow to start on few rows.
+    """
 
     def __init__(self, types: Types, texts: Collection[str]) -> None:
         self.types = types
@@ -38,28 +55,33 @@ class Spool:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._lock = Lock()  # polars reads from its own threads
+        self._builders: dict[int, Callable[..., str | None]] = {}
         self._batches: list[_Batch] = []
-        self._waiting: list[dict[str, Any]] = []
-        self._waiting_text = 0
+        self._page: list[dict[str, Any]] = []
+        self._counts: list[int] = []  # how many rows each of the page's stands for
+        self._page_length = 8
+        self._start_batch()
 
-    def add(self, row: dict[str, Any], text_size: int) -> None:
-        """Append a row that holds about this many characters."""
-        self._waiting.append(row)
-        self.size += 1
-        self._waiting_text += text_size
-        if len(self._waiting) >= _BATCH_ROWS or self._waiting_text >= _BATCH_TEXT:
-            self.flush()
+    def add(self, row: dict[str, Any], count: int = 1) -> None:
+        """Append `count` rows that differ only in their `Each`."""
+        self._page.append(row)
+        self._counts.append(count)
+        self.size += count
+        if len(self._page) >= self._page_length:
+            self._turn_page()
+            if self._rows >= _BATCH_ROWS or self._bytes >= _BATCH_BYTES:
+                self.flush()
 
     def flush(self) -> None:
         """Write the rows that are waiting."""
-        rows, blocks = self._waiting, {}
-        for name in self.types.keys() & set().union(*rows):
-            values = list(map(dict.get, rows, repeat(name)))
-            if values[0] is not None or values.count(None) < len(rows):
-                blocks[name] = self._file.tell(), self._file.write(self._packed(name, values))
-        if rows:
-            self._batches.append(_Batch(self.size - len(rows), len(rows), blocks))
-        self._waiting, self._waiting_text = [], 0
+        self._turn_page()
+        for name, values in self._values.items():
+            values += [None] * (self._rows - len(values))
+            frame = _series(name, values, self.types[name]).to_frame()
+            self._write(name, 0, frame.write_ipc_stream(None).getvalue())
+        if self._rows:
+            self._batches.append(_Batch(self.size - self._rows, self._rows, self._blocks))
+        self._start_batch()
 
     def filled(self, first: int, last: int) -> set[str]:
         """The columns that may have a value between these rows."""
@@ -86,21 +108,66 @@ class Spool:
                 yield part.hstack([self._column(batch, name).gather(places) for name in columns])
             begin = end
 
-    def _packed(self, name: str, values: list[Any]) -> bytes:
-        if name in self._texts:
-            return marshal.dumps(values)
-        return _series(name, values, self.types[name]).to_frame().write_ipc_stream(None).getvalue()
+    def _start_batch(self) -> None:
+        self._rows = self._bytes = 0
+        self._values: dict[str, list[Any]] = {}
+        self._blocks: dict[str, list[_Block]] = {}
+
+    def _turn_page(self) -> None:
+        page, counts, before = self._page, self._counts, self._bytes
+        rows = sum(counts)
+        for name in self.types.keys() & set().union(*page):
+            values = list(map(dict.get, page, repeat(name)))
+            if rows != len(page) or Each in map(type, values):
+                values = _expanded(values, counts)
+            if values[0] is None and values.count(None) == rows:
+                continue
+            if name in self._texts:
+                texts = [self._kept(v) if type(v) is Later else v for v in values]
+                self._write(name, self._rows, marshal.dumps(texts))
+            else:
+                column = self._values.setdefault(name, [])
+                column += [None] * (self._rows - len(column))
+                column += values
+        self._rows += rows
+        fitting = len(page) * _PAGE_BYTES // (self._bytes - before + 1)
+        self._page, self._counts, self._page_length = [], [], min(fitting, 2 * len(page), 200)
+
+    def _write(self, name: str, start: int, data: bytes) -> None:
+        self._blocks.setdefault(name, []).append(_Block(start, self._file.tell(), len(data)))
+        self._bytes += self._file.write(data)
+
+    def _read(self, block: _Block) -> bytes:
+        with self._lock:
+            self._file.seek(block.offset)
+            return self._file.read(block.size)
+
+    def _kept(self, text: Later) -> tuple[int, bytes]:
+        """As a tuple, which no JSON value is."""
+        self._builders[id(text.build)] = text.build
+        return id(text.build), text.arguments
+
+    def _built(self, builder: int, arguments: bytes) -> str | None:
+        return self._builders[builder](*marshal.loads(arguments))
 
     def _column(self, batch: _Batch, name: str) -> pl.Series:
         if name not in batch.blocks:
             return pl.Series(name, dtype=self.types[name]).clear(batch.rows)
-        offset, size = batch.blocks[name]
-        with self._lock:
-            self._file.seek(offset)
-            block = self._file.read(size)
-        if name in self._texts:
-            return _series(name, marshal.loads(block), pl.String)
-        return pl.read_ipc_stream(io.BytesIO(block)).to_series()
+        if name not in self._texts:
+            return pl.read_ipc_stream(io.BytesIO(self._read(batch.blocks[name][0]))).to_series()
+        texts: list[Any] = [None] * batch.rows
+        for block in batch.blocks[name]:
+            page = marshal.loads(self._read(block))
+            end = block.start + len(page)
+            texts[block.start : end] = [self._built(*v) if type(v) is tuple else v for v in page]
+        return _series(name, texts, pl.String)
+
+
+def _expanded(values: list[Any], counts: list[int]) -> list[Any]:
+    expanded = []
+    for value, count in zip(values, counts, strict=True):
+        expanded += value if type(value) is Each else [value] * count
+    return expanded
 
 
 def _series(name: str, values: list[Any], dtype: type[pl.DataType]) -> pl.Series:
