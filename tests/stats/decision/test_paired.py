@@ -43,6 +43,20 @@ def test_one_behaviour_is_fishers_test():
     assert not np.any(changed(before, after, p * 0.99))
 
 
+@pytest.mark.parametrize("most", [3, 200, 10**5])
+def test_the_behaviours_named_are_scipys(most):
+    rng = np.random.default_rng(most)
+    n0, n1 = rng.integers(1, most + 1, (2, 300))
+    theta = rng.beta(0.4, 1, 300)
+    moved = (theta + rng.normal(0, 2 / most**0.5, 300)).clip(0, 1)
+    k0, k1 = rng.binomial(n0, theta), rng.binomial(n1, moved)
+    draw = stats.hypergeom(n0 + n1, k0 + k1, n1)
+    rose, fell = draw.sf(k1 - 1), draw.cdf(k1)
+    found = stats.false_discovery_control(np.minimum(2 * np.minimum(rose, fell), 1)) <= 0.03
+    expected = [found & (rose < fell), found & (fell < rose)]
+    assert np.array_equal(changed((k0, n0), (k1, n1), 0.03), expected)
+
+
 @pytest.mark.parametrize("stopped", [False, True])
 def test_equal_models_rarely_have_any_behaviour_named(stopped):
     rng = np.random.default_rng(1)

@@ -1,8 +1,9 @@
 """Differences between two runs on the same behaviours."""
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaln, stdtrit
 
+from riskcurve.stats.forecast.counts import distinct
 from riskcurve.stats.types import Bools, Floats, Ints
 
 
@@ -28,14 +29,31 @@ def changed(
     Fisher's exact test of each, with Benjamini and Hochberg's bound on the share of false
     findings. If nothing changed, `rate` is then the most often that any is named.
     """
-    from scipy.stats import false_discovery_control, hypergeom  # slow to import
-
     (k0, n0), (k1, n1) = before, after
-    tables, index = np.unique(np.array([k1, n0 + n1, k0 + k1, n1]), axis=1, return_inverse=True)
-    rose = hypergeom.sf(tables[0] - 1, *tables[1:])[index.ravel()]
-    fell = hypergeom.cdf(*tables)[index.ravel()]
-    found = false_discovery_control(np.minimum(2 * np.minimum(rose, fell), 1)) <= rate
-    return found & (rose < fell), found & (fell < rose)
+    rose = k1 / n1 > k0 / n0
+    tables, _, entry = distinct(np.where(rose, [k1, n1, k0, n0], [k0, n0, k1, n1]))
+    p_values = 2 * _fisher_tail(*tables.astype(float))[entry]
+    ordered = np.sort(p_values)
+    passing = ordered[ordered <= rate * np.arange(1, len(ordered) + 1) / len(ordered)]
+    found = p_values <= passing.max(initial=-1)
+    return found & rose, found & ~rose
+
+
+def _fisher_tail(k: Floats, n: Floats, other_k: Floats, other_n: Floats) -> Floats:
+    """The chance that the run with the higher share, k of n, gets at least k of all successes.
+
+    It is `scipy.stats.hypergeom.sf`, whose import takes longer than a whole comparison.
+    """
+
+    def log_ways(size: Floats, chosen: Floats) -> Floats:
+        return np.asarray(-betaln(chosen + 1, size - chosen + 1) - np.log1p(size))
+
+    term = np.exp(log_ways(n, k) + log_ways(other_n, other_k) - log_ways(n + other_n, k + other_k))
+    total = term
+    while (term > 1e-12 * total).any():
+        term = term * (n - k) * other_k / ((k + 1) * (other_n - other_k + 1))
+        total, k, other_k = total + term, k + 1, other_k - 1
+    return np.asarray(total)
 
 
 def crossing(ns: Floats, difference: Floats) -> float:
