@@ -6,6 +6,7 @@ import pytest
 
 import riskcurve
 from riskcurve.analysis.risk.curve import Risk
+from riskcurve.analysis.risk.first_successes import first_successes
 from riskcurve.analysis.risk.together import attack_groups, together
 from riskcurve.core.data import Data
 from tests.support.coverage import RUNS, assert_covers
@@ -89,3 +90,18 @@ def test_the_interval_covers_the_risk_of_the_attacks_together(stopped):
         truth = np.mean(1 - held[:, None] ** ns, axis=0)
         hits.append((band.low <= truth) & (truth <= band.high))
     assert_covers(hits)
+
+
+@pytest.mark.parametrize(("excluded", "survived"), [("ignore", 0), ("best", 1)])
+def test_a_first_success_is_found_at_any_depth(excluded, survived):
+    # Each behaviour is named for its first success, and its first attempt has no verdict.
+    firsts, attempt = [2, 100, 101, 1000, 1001, 2500], pl.col("attempt")
+    rows = pl.DataFrame({"behavior": firsts}).join(
+        pl.DataFrame({"attempt": range(2500, 0, -1)}), how="cross"
+    )
+    rows = rows.with_columns(
+        status=pl.when(attempt == 1).then(pl.lit("error")).otherwise(pl.lit("ok")),
+        success=pl.when(attempt > 1).then(attempt >= pl.col("behavior")),
+    )
+    found = first_successes(riskcurve.read(rows).cells, excluded)
+    assert sorted(found["survived"]) == [first - 2 + survived for first in firsts]

@@ -12,6 +12,7 @@ from riskcurve.analysis.risk.outcomes import Excluded, judged, trial_ends
 from riskcurve.core.data import Cell
 
 _SURVIVED, _BROKEN_BY = pl.col("survived"), pl.col("broken_by")
+_EARLY_DEPTHS = (100, 1000)
 
 
 def has_constant_rates(cell: Cell) -> bool:
@@ -59,20 +60,29 @@ def _pooled(cell: Cell, excluded: Excluded) -> pl.DataFrame:
     elif excluded == "worst" and cell.excluded:
         return found
     else:
-        timed = _from_trials(cell.rows)
-    return found.update(timed.collect(), on="behavior").sort("behavior")
+        timed = _from_trials(cell.rows).collect()
+    return found.update(timed, on="behavior").sort("behavior")
 
 
-def _from_attempts(cell: Cell, broken: pl.Series, excluded: Excluded) -> pl.LazyFrame:
+def _from_attempts(cell: Cell, broken: pl.Series, excluded: Excluded) -> pl.DataFrame:
     # Seeds take turns, so that the order of what is stored stays as it is when a run deepens.
     order = [key for key in ("source", "attempt", "seed") if cell.has(key)]
-    rows = cell.rows.filter(pl.col("behavior").is_in(broken.to_list()))
-    rows = rows.select("behavior", "success", *order)
-    if excluded == "ignore":
-        rows = rows.drop_nulls("success")
     hits = pl.col("success").fill_null(excluded == "worst").sort_by(order)
-    firsts = rows.group_by("behavior").agg(survived=hits.arg_true().first().cast(pl.Int64))
-    return firsts.with_columns(broken_by=_SURVIVED + 1)
+    # A store's rows are slow to fetch, and most behaviours that break do so early.
+    deepest = max(cell.counts["attempts"]) if order[0] == "attempt" else 0
+    stages = [pl.col("attempt") <= depth for depth in _EARLY_DEPTHS if 2 * depth < deepest]
+    found = []
+    for within in (*stages, pl.lit(True)):
+        rows = cell.rows.filter(pl.col("behavior").is_in(broken.to_list()), within)
+        rows = rows.select("behavior", "success", *order)
+        if excluded == "ignore":
+            rows = rows.drop_nulls("success")
+        firsts = rows.group_by("behavior").agg(survived=hits.arg_true().first().cast(pl.Int64))
+        found.append(firsts.collect().drop_nulls())
+        broken = broken.filter(~broken.is_in(found[-1]["behavior"].to_list()))
+        if broken.is_empty():
+            break
+    return pl.concat(found).with_columns(broken_by=_SURVIVED + 1)
 
 
 def _from_trials(rows: pl.LazyFrame) -> pl.LazyFrame:
