@@ -105,3 +105,10 @@ def test_a_label_does_not_let_a_forecast_cost_pass_unsaid():
     rows = first_attempts(20, harmful=1)
     assert riskcurve.gate(rows, assume="nothing", **COST).outcome == "undecided"
     assert "cost is a forecast" in riskcurve.gate(rows, **COST).headline
+
+
+def test_attacks_together_allow_for_misses_at_one_attempt():
+    # A fifth of the behaviours always break, and the judge flags every other success.
+    halved = table(1000, [100] * 200 + [0] * 800)
+    gate = riskcurve.gate(halved, at=1, max_asr=0.18, attacks="together", recall=0.5)
+    assert not gate and 0.2 <= gate.cells[0].checks[0].estimate.high < 0.22

@@ -1,6 +1,5 @@
 """A candidate's ASR@N, under each of the two assumptions."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from riskcurve.analysis.risk.curve import Risk
 from riskcurve.analysis.risk.first_successes import first_successes, has_constant_rates
 from riskcurve.analysis.risk.outcomes import Excluded, cell_counts, with_confirmed
 from riskcurve.core.values import Estimate
-from riskcurve.stats.decision.sequential import Depths, Question, limits
+from riskcurve.stats.decision.sequential import Depths, Question, least_flagged, limits
 from riskcurve.stats.forecast.observed import observed
 
 NOT_EXTRAPOLATED = "past what was measured, which is not extrapolated"
@@ -91,8 +90,10 @@ def modelled(candidate: Candidate, rule: Rule, risk: Risk) -> Estimate:
     curve = risk.corrected if risk.correctable else risk.curve
     (at,) = risk.points(curve, [rule.n])
     found = Estimate(at.asr, at.low, at.high, NOT_EXTRAPOLATED if at.asr is None else None)
-    if rule.attacks == "each" or risk.correctable:
+    question = question_of(candidate, rule)
+    if rule.attacks == "each" or risk.correctable or question.recall == 1:
         return found
     # No model of the judge corrects attacks together, so its misses are allowed for by depth.
-    (deeper,) = risk.points(curve, [math.ceil(rule.n / recall_of(candidate, rule))])
-    return replace(found, high=deeper.high)
+    (deeper,) = risk.points(curve, [question.last_depth])
+    high = None if deeper.high is None else min(deeper.high / least_flagged(question), 1.0)
+    return replace(found, high=high)

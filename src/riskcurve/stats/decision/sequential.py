@@ -122,6 +122,15 @@ def likely_depth(depths: Depths, question: Question) -> int | None:
     return int(steps[index]) if index < len(steps) else None
 
 
+def least_flagged(question: Question) -> float:
+    """The least ratio, over all rates, of the chance of a flag by `last_depth` to the risk at N."""
+    if not question.constant_rates:
+        return question.recall
+    rates = np.geomspace(1e-3 / question.n, 1 - 1e-12, 200)
+    flagged = np.expm1(question.last_depth * np.log1p(-question.recall * rates))
+    return float((flagged / np.expm1(question.n * np.log1p(-rates))).min(initial=1))
+
+
 def flawless(behaviors: int, depth: int = 0) -> Depths:
     """Behaviours of which none has broken."""
     return Depths(np.full(behaviors, depth, dtype=np.int64), np.zeros(behaviors, dtype=np.int64))
