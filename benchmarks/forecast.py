@@ -1,20 +1,34 @@
-"""The robust forecast beside saber-risk, in CPU seconds on one thread, and the time of --help."""
+"""The robust forecast beside the release and saber-risk, in CPU on one thread; and --help."""
 
+import os
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
+from report import ROOT, release_in
 from saber import SABER
 from threadpoolctl import threadpool_limits
 
 import riskcurve
 
 ATTEMPTS, N = 100, 1000
+MOST_OF_RELEASE = 0.5
+
+#: Prints the least CPU time of a forecast of 159 behaviours, by whichever riskcurve it imports.
+TIMED = f"""
+import gc, time, timeit, numpy as np, riskcurve
+rng = np.random.default_rng(0)
+counts = rng.binomial({ATTEMPTS}, rng.beta(0.4, 4, 159)), {ATTEMPTS}
+forecast = timeit.Timer(lambda: riskcurve.forecast(counts, {N}), gc.enable, time.process_time)
+print(min(forecast.repeat(30, 1)))
+"""
 
 
 def cpu_seconds() -> float:
@@ -41,6 +55,20 @@ def saber(successes: np.ndarray, confidence: float | None) -> None:
 
 def python(*words: str) -> None:
     subprocess.run([sys.executable, *words], check=True, capture_output=True)
+
+
+def beside_release() -> bool:
+    """The two take turns, so that a busy machine slows both."""
+
+    def timed(source: Path) -> float:
+        settings = os.environ | {"PYTHONPATH": str(source), "OMP_NUM_THREADS": "1"}
+        return float(subprocess.check_output([sys.executable, "-c", TIMED], env=settings))
+
+    with tempfile.TemporaryDirectory() as folder:
+        sources = ROOT / "src", release_in(Path(folder))
+        ours, before = np.min([list(map(timed, sources)) for _ in range(3)], axis=0)
+    show(f"robust, 159 behaviours (target: {MOST_OF_RELEASE})", ours, before, "the release")
+    return bool(ours <= MOST_OF_RELEASE * before)
 
 
 def main() -> None:
@@ -80,3 +108,4 @@ def main() -> None:
 if __name__ == "__main__":
     with threadpool_limits(1):
         main()
+    sys.exit(not beside_release())

@@ -35,6 +35,13 @@ def table(cells: int, full: bool) -> pl.DataFrame:
     return pl.concat(frames)
 
 
+def release_in(folder: Path) -> Path:
+    """The release's `src`, unpacked in this folder."""
+    archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
+    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+    return folder / "src"
+
+
 def measure(source: Path, words: list[str], folder: Path) -> tuple[float, float]:
     """CPU seconds and peak megabytes of one command, start-up included."""
     settings = os.environ | {"PYTHONPATH": str(source), "OMP_NUM_THREADS": "1"}
@@ -53,9 +60,7 @@ def main() -> int:
     sizes, met = parser.parse_args().cells, True
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
-        subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
-        old, new, report = folder / "src", ROOT / "src", ["report", "attempts.parquet"]
+        old, new, report = release_in(folder), ROOT / "src", ["report", "attempts.parquet"]
         table(1, full=True).write_parquet(folder / report[1])
         for source in (old, new):  # so that neither timing includes compiling
             measure(source, report, folder)

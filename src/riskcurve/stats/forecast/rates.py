@@ -19,31 +19,32 @@ def draw_nodes(
 ) -> NDArray[np.uint8]:
     """A grid node for each behaviour: a row for each row of `masses`, and columns by entry."""
     by_node, found = single(masses.T), []
-    for likelihood, weight in zip(likelihoods, weights, strict=True):
-        window = _window(likelihood)
-        for above in _lies_above(by_node[window], likelihood[window], weight, rng):
+    for window, scaled, weight in zip(
+        _windows(likelihoods), single(likelihoods), weights, strict=True
+    ):
+        for above in _lies_above(by_node[window], scaled[window], weight, rng):
             found.append(window.start + above.sum(axis=1, dtype=np.uint8))
     return np.vstack(found).T
 
 
 def tally(masses: Floats, likelihoods: Floats, weights: Ints, rng: np.random.Generator) -> Floats:
     """How many behaviours fall on each node, in each draw. The cost hardly depends on how many."""
-    by_node = single(masses.T)
+    by_node, scaled = single(masses.T), single(likelihoods)
     # Row j counts the behaviours at node j or higher, so differences give the tally.
-    at_least = np.zeros((len(LOGITS) + 1, len(masses)), dtype=np.int32)
-    starts = np.zeros(len(at_least), dtype=np.int32)
-    for likelihood, weight in zip(likelihoods, weights, strict=True):
-        window = _window(likelihood)
+    # The narrowest integers that hold the count are the quickest to add.
+    at_least = np.zeros((len(LOGITS) + 1, len(masses)), dtype=np.min_scalar_type(weights.sum()))
+    starts = np.zeros(len(at_least), dtype=np.int64)
+    for entry, (window, weight) in enumerate(zip(_windows(likelihoods), weights, strict=True)):
         starts[: window.start + 1] += weight
         inner = at_least[window.start + 1 : window.stop]
         if weight > _MOST_DRAWN_SINGLY:
-            chances = masses[:, window] * likelihood[window]
+            chances = masses[:, window] * likelihoods[entry, window]
             drawn = rng.multinomial(weight, chances / chances.sum(axis=1, keepdims=True))
-            inner += weight - drawn.cumsum(axis=1).T[:-1]
+            inner += (weight - drawn.cumsum(axis=1).T[:-1]).astype(inner.dtype)
         else:
-            parts = _lies_above(by_node[window], likelihood[window], weight, rng)
-            inner += sum(above.sum(axis=0, dtype=np.uint8) for above in parts)
-    at_least += starts[:, None]
+            for above in _lies_above(by_node[window], scaled[entry, window], weight, rng):
+                inner += above.sum(axis=0, dtype=np.uint8)
+    at_least += starts[:, None].astype(at_least.dtype)
     return (at_least[:-1] - at_least[1:]).T.astype(float)
 
 
@@ -60,20 +61,22 @@ def tally_logits(logits: Floats, weights: Ints) -> Floats:
     )
 
 
-def _window(likelihood: Floats) -> slice:
-    nodes = np.flatnonzero(likelihood > _NEGLIGIBLE)
-    return slice(int(nodes[0]), int(nodes[-1]) + 1)
+def _windows(likelihoods: Floats) -> Iterator[slice]:
+    """For each entry, the nodes from the first that it allows to the last."""
+    allowed = likelihoods > _NEGLIGIBLE
+    ends = len(LOGITS) - allowed[:, ::-1].argmax(axis=1)
+    return map(slice, allowed.argmax(axis=1).tolist(), ends.tolist())
 
 
 def _lies_above(
-    by_node: Singles, likelihood: Floats, size: int, rng: np.random.Generator
+    by_node: Singles, likelihood: Singles, size: int, rng: np.random.Generator
 ) -> Iterator[NDArray[np.uint8]]:
     """Whether each drawn rate is above each node but the last: behaviours by nodes by draws.
 
     Comparing with every step of the distribution function is quicker than searching it.
     """
     width, draws = by_node.shape
-    steps = (_RUNNING_SUM[:width, :width] * single(likelihood)) @ by_node
+    steps = (_RUNNING_SUM[:width, :width] * likelihood) @ by_node
     levels = rng.random((draws, size)).T.astype(np.float32, order="C") * steps[-1]
     for start in range(0, size, _AT_ONCE):
         yield (levels[start : start + _AT_ONCE, None] > steps[:-1]).view(np.uint8)
