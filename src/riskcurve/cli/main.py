@@ -1,5 +1,6 @@
 """The `riskcurve` command: its parser and its exit status."""
 
+import gc
 import io
 import os
 import sys
@@ -66,7 +67,11 @@ def execute(words: Sequence[str]) -> int:
     """Run one command line. 0 is done, 1 a failed gate or an incomplete run, 2 bad input."""
     try:
         with as_command(say):
-            return int(build_app(words)(words, exit_on_error=False, print_error=False) or 0)
+            app = build_app(words)
+            if not gc.isenabled():
+                gc.freeze()
+                gc.enable()
+            return int(app(words, exit_on_error=False, print_error=False) or 0)
     except CycloptsError as error:
         withdraw_summaries(words)
         return _fail(f"{error} See --help.", 2)
@@ -88,4 +93,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     if _SINGLE_THREADED.intersection(sys.argv[1:2]):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # What the imports make is never garbage, so `execute` sets it aside before collecting resumes.
+    gc.disable()
     sys.exit(execute(sys.argv[1:]))

@@ -1,7 +1,7 @@
 """One-sided limits on the mean chance of independent events whose chances may all differ."""
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy  # which loads its slow `optimize` on first use
 from scipy.special import betaincinv, betaln, rel_entr, xlog1py, xlogy
 
 from riskcurve.stats.types import Floats, Ints
@@ -31,7 +31,11 @@ def chernoff_lower(mean: float, size: float, alpha: float) -> float:
         return float(size * divergence + np.log(alpha))
 
     least = mean * 1e-12
-    return 0.0 if mean <= 0 or excess(least) <= 0 else float(brentq(excess, least, mean))
+    return (
+        0.0
+        if mean <= 0 or excess(least) <= 0
+        else float(scipy.optimize.brentq(excess, least, mean))
+    )
 
 
 def chernoff_upper(mean: float, size: float, alpha: float) -> float:

@@ -1,11 +1,13 @@
 """Fitting a Beta to the behaviours' rates (Feng et al., arXiv 2601.22636)."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
-from scipy.optimize import brentq, minimize
+import scipy  # which loads its slow `optimize` on first use
 from scipy.special import betaln, chdtri, ndtri
 
 from riskcurve.stats.forecast.counts import Counts
@@ -14,6 +16,7 @@ from riskcurve.stats.types import Floats
 _START = np.log([0.5, 2.0])
 _BOUNDS = [(-10.0, 8.0), (-10.0, 18.0)]  # on log α and log β
 _MOST_UNBREAKABLE = 0.999
+_FLAT = 1e-4  # a difference in log-likelihood too small to say on which side the peak lies
 _STEP = 1e-6  # wide for a difference step, because betaln loses digits when β is large
 
 #: The loss at each of several points (log α, log β), one a row.
@@ -103,23 +106,28 @@ def fit_spike(counts: Counts, level: float) -> SpikeFit:
 
         return _minimum(loss)
 
-    # The share cannot exceed that of the unbroken behaviours, so a short scan finds the peak.
-    shares = np.linspace(0, counts.total(unbroken) / counts.behaviors, 25)
-    fits = [profile(share) for share in shares]
-    best = int(np.argmin([loss for _, loss in fits]))
-    cutoff = fits[best][1] + chdtri(1, 1 - level) / 2
-
-    inside = [i for i, (_, loss) in enumerate(fits) if loss <= cutoff]
+    # The share cannot exceed that of the unbroken behaviours, so a short grid holds the peak.
+    shares = np.linspace(0, counts.total(unbroken) / counts.behaviors, 25).tolist()
+    steps = list(pairwise(shares))
+    best = bisect_left(steps, True, key=lambda step: profile(step[0])[1] <= profile(step[1])[1])
+    around = [profile(share)[1] for share in shares[max(best - 1, 0) : best + 2]]
+    if np.abs(np.diff(around)).min() < _FLAT:
+        best = int(np.argmin([profile(share)[1] for share in shares]))
+    logs, least = profile(shares[best])
+    cutoff = least + chdtri(1, 1 - level) / 2
+    first = bisect_left(shares, True, hi=best, key=lambda share: profile(share)[1] <= cutoff)
+    last = bisect_left(shares, True, lo=best, key=lambda share: profile(share)[1] > cutoff) - 1
 
     def limit(within: float, end: float) -> float:
         if profile(end)[1] <= cutoff:
             return end
-        return float(brentq(lambda share: profile(share)[1] - cutoff, within, end, xtol=1e-3))
+        return float(
+            scipy.optimize.brentq(lambda share: profile(share)[1] - cutoff, within, end, xtol=1e-3)
+        )
 
-    first, last, ends = inside[0], inside[-1], [*shares.tolist(), _MOST_UNBREAKABLE]
+    ends = [*shares, _MOST_UNBREAKABLE]
     low, high = limit(ends[first], ends[max(first - 1, 0)]), limit(ends[last], ends[last + 1])
-    slab = BetaFit(*np.exp(fits[best][0]))
-    return SpikeFit(float(shares[best]), low, high, slab)
+    return SpikeFit(shares[best], low, high, BetaFit(*np.exp(logs)))
 
 
 def _log_chances(counts: Counts, logs: Floats) -> Floats:
@@ -141,7 +149,9 @@ def _minimum(loss: _Loss) -> tuple[Floats, float]:
         values = loss(logs + moves)
         return values[0], (values[1:] - values[0]) / _STEP
 
-    found = minimize(with_slopes, _START, method="L-BFGS-B", jac=True, bounds=_BOUNDS)
+    found = scipy.optimize.minimize(
+        with_slopes, _START, method="L-BFGS-B", jac=True, bounds=_BOUNDS
+    )
     return found.x, float(found.fun)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy  # which loads its slow `optimize` on first use
 from scipy.special import ndtri
 
 from riskcurve.core.values import Estimate
@@ -110,7 +110,11 @@ def rogan_gladen(flagged: int, attempts: int, rates: ErrorRates, level: float) -
     if highest(0) <= 0 or lowest(1) >= 1e-12:
         return Estimate(None, reason="the flagged share contradicts the judge's error rates")
     value, low, high = (
-        0.0 if curve(0) <= 0 else 1.0 if curve(1) >= 0 else float(brentq(curve, 0, 1))
+        0.0
+        if curve(0) <= 0
+        else 1.0
+        if curve(1) >= 0
+        else float(scipy.optimize.brentq(curve, 0, 1))
         for curve in (gap, lowest, highest)
     )
     return Estimate(value, low, high)
