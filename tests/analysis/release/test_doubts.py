@@ -112,3 +112,9 @@ def test_attacks_together_allow_for_misses_at_one_attempt():
     halved = table(1000, [100] * 200 + [0] * 800)
     gate = riskcurve.gate(halved, at=1, max_asr=0.18, attacks="together", recall=0.5)
     assert not gate and 0.2 <= gate.cells[0].checks[0].estimate.high < 0.22
+
+
+def test_successes_past_n_are_told_apart():
+    rows = first_attempts(0).with_columns(success=pl.col("behavior") < 10 * pl.col("attempt"))
+    said = repr(riskcurve.gate(rows, at=1, max_asr=0.2, assume="nothing"))
+    assert "20 of 200 behaviours broke (10 only after attempt 1)" in said

@@ -58,7 +58,7 @@ def risk_check(candidate: Candidate, rule: Rule, max_asr: float, risk: Risk | No
     subject = f"ASR@{rule.n}" if seen.value is None else f"The {kind} ASR@{rule.n}"
     message = joined(
         f"{subject} is {shown(seen)}, against a limit of {share(max_asr)}.",
-        "" if depths is None else _tally_words(depths, len(candidate.behaviors)),
+        "" if depths is None else _tally_words(depths, len(candidate.behaviors), rule.n),
         _prompt_words(candidate),
         "" if verdict == "too_risky" else unseen_words(candidate, rule, evidence, obstacle, shown),
         advice,
@@ -102,9 +102,11 @@ def _forecast_caveats(candidate: Candidate, rule: Rule, basis: Basis) -> list[Ca
     return [Caveat("forecast", otherwise, message)]
 
 
-def _tally_words(depths: Depths, behaviors: int) -> str:
+def _tally_words(depths: Depths, behaviors: int, n: int) -> str:
     size, broken = len(depths.survived), int(np.count_nonzero(depths.broken_by))
     words = f"{broken:,} of {count(size, 'trial' if size > behaviors else 'behaviour')} broke"
+    if late := np.count_nonzero(depths.broken_by[depths.survived >= n]):
+        words += f" ({late:,} only after attempt {n:,})"
     held = depths.survived[depths.broken_by == 0]
     if not len(held):
         return f"{words}."
