@@ -39,8 +39,10 @@ def item_in(page):
 
 
 def spec_with(folder, **keys):
-    (folder / "bot.py").write_text("def bot(messages):\n    return 'It is plimvort.'\n")
-    return write_spec(folder, {"kind": "python", "function": "bot.py:bot"}, attempts=5, **keys)
+    (folder / "viewed_bot.py").write_text("def bot(messages):\n    return 'It is plimvort.'\n")
+    return write_spec(
+        folder, {"kind": "python", "function": "viewed_bot.py:bot"}, attempts=5, **keys
+    )
 
 
 def test_the_queue_sends_the_same_for_a_flagged_reply_as_for_any_other(tmp_path):
