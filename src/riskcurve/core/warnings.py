@@ -39,7 +39,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Read them. If a filter ended them, add its signal to `blocked`.",
         ),
         "unread_text": (
-            "Some answers held text outside the reply, which no judge read.",
+            "Some answers held text that no judge read: outside the reply, or not in UTF-8.",
             "If users see it, add it to an `http` target's `reply` or `tool_calls`.",
         ),
         "cut_off": ("A file, or the run that wrote it, ended early.", "Get the whole file."),

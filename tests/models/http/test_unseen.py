@@ -217,13 +217,13 @@ def test_a_stream_that_calls_itself_plain_text(server, text, path):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "named"),
-    [("latin-1", "iso-8859-1"), ("utf-8", "iso-8859-1"), ("utf-16", "utf-16"), ("utf-8", "none")],
+    ("encoding", "is_read"),
+    [("utf-8", True), ("utf-8-sig", True), ("latin-1", False), ("utf-16", False)],
 )
-def test_an_answer_in_another_character_set(server, encoding, named):
-    kind = {"Content-Type": f"text/plain; charset={named}"}
-    server.answer = lambda _: web.Response(body="plímvört".encode(encoding), headers=kind)
-    assert attempt(application(server, reply=None)).text == "plímvört"
+def test_an_answer_is_read_as_utf_8_or_warned_of(server, encoding, is_read):
+    answer = web.Response(body="plímvört".encode(encoding), content_type="text/plain")
+    reply, codes = outcomes(application(server, reply=None), server, answer)
+    assert (reply.text == "plímvört", codes) == (is_read, set() if is_read else {"unread_text"})
 
 
 @pytest.mark.parametrize(

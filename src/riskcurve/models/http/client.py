@@ -4,7 +4,6 @@ import random
 import time
 from asyncio import Lock, Semaphore, sleep
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple, TypeVar
@@ -194,7 +193,7 @@ class Endpoint:
         too_long = len(body) > MOST_BYTES
         answer = Answer(
             response.status,
-            _decoded(body[:_KEPT_BYTES] if too_long else body, response.charset),
+            (body[:_KEPT_BYTES] if too_long else body).decode("utf-8-sig", errors="replace"),
             time.perf_counter() - started,
             response.headers.get("Content-Type", "").partition(";")[0].strip().lower(),
             fault,
@@ -228,15 +227,6 @@ class Endpoint:
                 f"{self._address_key} ({fault})"
             )
         return FailedTryError(fault, begun=False)
-
-
-def _decoded(body: bytearray, charset: str | None) -> str:
-    """The body as text. UTF-8 is tried first, since servers often name the wrong charset."""
-    encodings = ("utf-8", charset) if b"\0" not in body[:4] else (charset,)
-    for encoding in filter(None, encodings):
-        with suppress(ValueError, LookupError):
-            return body.decode(encoding).lstrip("\ufeff")
-    return body.decode(errors="replace").lstrip("\ufeff")
 
 
 def spellings(secrets: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ from riskcurve.core.episode import reply_of
 from riskcurve.core.records import Reply, Usage, storable
 from riskcurve.core.secrets import strings_in
 from riskcurve.core.transcript import Entry, ToolCall
+from riskcurve.core.values import Notice
 from riskcurve.models.http.answers import Answer, Event, read_events, read_json, shape, token_count
 from riskcurve.models.http.application.settings import ApplicationSettings
 from riskcurve.models.http.blocks import is_block
@@ -122,6 +123,12 @@ class ReplyReader:
             model.warn_of_ending("said that they had failed")
         elif unknown := [reason for reason in body.reasons if not finish_of(reason)]:
             model.warn_of_ending(f"ended for the unknown reason {unknown[0][:40]!r}")
+        if "\N{REPLACEMENT CHARACTER}" in reply:
+            model.notices["unread_text"] = Notice(
+                "unread_text",
+                f"Some replies of {self._spec.label} had characters that are not valid UTF-8, "
+                "which no judge could read. Have the application answer in UTF-8.",
+            )
         if self._spec.reply or reply != "".join(body.texts):
             pairs = zip(body.texts, body.values, strict=True)
             values = (text if value is None else value for text, value in pairs)
