@@ -168,6 +168,13 @@ def test_a_try_is_lost_even_when_a_later_run_retries_it(tmp_path):
     assert cells(tmp_path)["contains"].gaps == (Gap("lost", 4),)
 
 
+def test_an_error_that_quotes_a_reply_is_not_stored_where_replies_are_not(tmp_path):
+    script = in_turn(AttemptError(f"HTTP 400: I said {LEAK.text * 2}"), AttemptError(LEAK.text * 2))
+    run(tmp_path, script, attempts=2, keep_replies=False)
+    assert (LEAK.text * 2).encode() not in (tmp_path / "run.db").read_bytes()
+    assert stored(tmp_path)["error"][0].startswith("HTTP 400")
+
+
 @keeping
 def test_empty_replies_are_redone_with_new_seeds_and_stay_charged(tmp_path, keep_replies):
     seeds = []

@@ -241,7 +241,6 @@ class Recorder:
         kept = [answer for answer in answers if isinstance(answer.verdict, Verdict)]
         slot = self._panel.marked(slot, kept)
         if slot.is_unjudged and not slot.holds_success:
-            # The judge's own message may quote the reply.
             failed = attempt._replace(status="error", error=Failure("a judge failed"))
             self._save(trial, failed, None, earlier)
             slot = slot._replace(status="error", delivered=False, unreached=False)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sqlite3
 import time
 from collections import defaultdict
@@ -33,6 +34,7 @@ _OF_SLOT = {
 }
 _NO_TEXT = (None,) * 6
 _UNKNOWN = Usage()
+_HTTP_STATUS = re.compile(r"HTTP \d{3}")
 #: A try is written down as in flight once it is this old, so quick ones cost no extra write.
 _SLOW_SECONDS = 0.5
 
@@ -117,7 +119,7 @@ class Writer:
             kept and kept.text,
             kept and kept.reasoning,
             None if state is None else json.dumps(state),
-            error and error.message,
+            error and self._error_text(error),
             storable(kept.transcript.to_json()) if kept and kept.transcript else None,
         )
         text = None
@@ -166,8 +168,9 @@ class Writer:
         key = (judge, trial, number, self._commit)
         self._queued.add((trial, number))
         if isinstance(verdict, Failure):
+            message = self._error_text(verdict)
             self._rows[_ADD_VERDICT].append(
-                (*key, "error", None, None, 0, 0.0, 0, None, None, verdict.message, 0, None)
+                (*key, "error", None, None, 0, 0.0, 0, None, None, message, 0, None)
             )
             return
         success, score, usage, cut, answer, reused = verdict
@@ -254,6 +257,13 @@ class Writer:
                 f"the store could not be written ({error}). What it held is intact; if the disk "
                 "is full, free some space"
             ) from None
+
+    def _error_text(self, error: Failure) -> str:
+        """An error may quote a reply, so where replies are not kept, only its HTTP status is."""
+        if self.keep_replies:
+            return error.message
+        status = _HTTP_STATUS.match(error.message)
+        return f"{status[0] if status else 'an error'} (keep_replies = false, so no more is kept)"
 
     def _count_abandoned_tries(self) -> None:
         """Record the tries that were in flight when the last run ended as lost."""
