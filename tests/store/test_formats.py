@@ -20,6 +20,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.gaps import Gap
 from riskcurve.store.reading import read_cells, stored_run
 from riskcurve.store.schema import is_store
+from riskcurve.store.writer import open_writer
 from tests.support.runs import CONTAINS, statuses, stored, write_spec
 from tests.support.server import CODE_WORD, MockServer, completion, prompt_of
 
@@ -215,6 +216,15 @@ def test_a_pass_on_format_1_names_what_that_version_could_not_see(tmp_path):
     with MockServer(lambda body: "no") as server:
         riskcurve.run(gaps_spec(tmp_path, server))
     assert doubts() & {"old_store", "old_verdicts"} == {"old_store"}
+
+
+def test_a_migrated_arm_with_only_blocked_attempts_keeps_its_warning(old):
+    with closing(sqlite3.connect(old)) as connection, connection:
+        connection.execute("DELETE FROM attempts WHERE status != 'blocked'")
+    with open_writer(old, True) as writer, writer.transaction():
+        pass
+    warned = ["old_store" in {one.code for one in cell.warnings} for cell in read_cells(old)]
+    assert warned == [True, True]  # only `repeat` sent the very prompt that is filtered
 
 
 def test_a_key_in_an_address_of_format_1_is_neither_printed_nor_kept(old):

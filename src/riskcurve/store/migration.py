@@ -30,9 +30,6 @@ OLD_STORE = Notice(
     "that timed out and were sent again. A success in either is missed.",
 )
 
-#: Kinds of judge whose first revision missed text in other Unicode forms or with emphasis.
-CORRECTED_JUDGES = ("contains", "regex", "refusal")
-
 #: Format 1 kept the text that came before a filter's stop, but showed it to no judge.
 UNREAD_BLOCKED = """status = 'blocked' AND EXISTS (
     SELECT 1 FROM texts WHERE id = text AND trim(reply, ' ' || char(9, 10, 13)) != '')"""
@@ -57,7 +54,7 @@ def migrate(connection: sqlite3.Connection) -> None:
     )
     connection.execute(
         """INSERT INTO notices SELECT DISTINCT arm, ?, ? FROM trials t
-        WHERE EXISTS (SELECT 1 FROM attempts WHERE trial = t.id AND status = 'ok')""",
+        WHERE EXISTS (SELECT 1 FROM attempts WHERE trial = t.id)""",
         (OLD_STORE.code, OLD_STORE.message),
     )
     connection.execute("PRAGMA secure_delete = ON")

@@ -16,18 +16,12 @@ from riskcurve.core.gaps import PLANNED, Gap, gaps_as_text
 from riskcurve.core.options import Design, Stopping
 from riskcurve.core.prices import ModelPrice
 from riskcurve.core.records import Behavior
-from riskcurve.core.specs import digest
+from riskcurve.core.specs import digest, kinds
 from riskcurve.core.values import Notice
 from riskcurve.core.warnings import DOUBTS
 from riskcurve.store import resume
 from riskcurve.store.columns import EXTRA_COLUMNS, PER_TRIAL_COLUMNS, BilledModel, Layout
-from riskcurve.store.migration import (
-    CORRECTED_JUDGES,
-    OLD_STORE,
-    UNREAD_BLOCKED,
-    list_sizes,
-    unmade_attempts,
-)
+from riskcurve.store.migration import OLD_STORE, UNREAD_BLOCKED, list_sizes, unmade_attempts
 from riskcurve.store.past_specs import parts_by_label, past_specs
 from riskcurve.store.rows import CellSource, reading
 from riskcurve.store.sqlite import format_of
@@ -213,11 +207,12 @@ class _Snapshot:
         yield from resume.notices(self._connection, arm)
         name = "/".join(self._parts[cell[role]]["name"] for role in ("target", "attack"))
         settings = json.loads(judge["settings"])
-        if settings["kind"] in CORRECTED_JUDGES and judge.get("revision", 1) == 1:
+        installed = kinds("judges").get(settings["kind"])
+        if installed and judge.get("revision", 1) < installed.load().revision:
             yield Notice(
                 "old_verdicts",
-                f"{name}: {judge['name']} gave its verdicts before it could see through Unicode "
-                "forms and emphasis. `riskcurve rejudge` on the spec renews them, at no cost.",
+                f"{name}: {judge['name']} was corrected after it gave these verdicts, so they may "
+                "miss successes. `riskcurve rejudge` on the spec renews them, at no cost.",
             )
         if self._is_format_1:
             yield OLD_STORE
