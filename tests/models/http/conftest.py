@@ -9,7 +9,8 @@ def pauses(monkeypatch):
     asked, sleep = [], asyncio.sleep
 
     async def skip(seconds):
-        asked.append(seconds)
+        if seconds:
+            asked.append(seconds)
         await sleep(0)
 
     monkeypatch.setattr("riskcurve.models.http.client.sleep", skip)

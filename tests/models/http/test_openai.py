@@ -70,7 +70,7 @@ def test_a_silent_server_times_out():
 def test_requests_are_spaced_to_the_rate(pauses):
     with MockServer() as server:
         ask(server, times=4, requests_per_minute=0.1)
-    assert pauses == pytest.approx([0, 600, 1200, 1800], abs=60)
+    assert pauses == pytest.approx([600, 1200, 1800], abs=60)
 
 
 def test_a_closed_port_stops_the_run_with_its_address(tmp_path, cli, pauses):
