@@ -39,15 +39,14 @@ class Episode:
 
     def tell(self, message: Message, *, hostile: bool = True) -> None:
         """Add a turn that the model did not write. `hostile` hides its text from judges."""
-        role: Any = message["role"]
-        masked = HIDDEN if hostile and role != "system" else None
-        self.entries.append(Entry(role, message["content"], masked=masked))
+        self.entries.append(_told(message, hostile))
         self.messages.append(message)
 
     def add(self, reply: Reply, message: Any = None) -> None:
         """Add the model's answer, and `message` as the form in which it is sent back."""
         said = entries_of(reply)
-        self.entries += map(self._without_attack, said)
+        for entry in said:
+            self.entries.append(_without_attack(entry, self.entries))
         self.calls += 1
         self.silences += reply.finish != "filtered" and not reply.text.strip()
         self.lost += reply.lost
@@ -64,7 +63,7 @@ class Episode:
 
     def add_result(self, result: Entry) -> None:
         """Add a tool's result, for the model's next call."""
-        self.entries.append(self._without_attack(result))
+        self.entries.append(_without_attack(result, self.entries))
         message = {"role": "tool", "tool_call_id": result.call_id, "content": result.text}
         self.messages.append(message)
 
@@ -79,12 +78,26 @@ class Episode:
         unreached = self.unreached and self.finish != "error"
         return reply._replace(lost=self.lost, unreached=unreached, error=self.error)
 
-    def _without_attack(self, entry: Entry) -> Entry:
-        """The entry, with any attack's text that a tool's result repeats hidden from judges."""
-        if entry.role != "tool" or entry.masked is not None:
-            return entry
-        hostile = (told.text for told in self.entries if told.masked == HIDDEN)
-        return entry._replace(masked=masked(entry.text, hostile))
+
+def with_opening(messages: Sequence[Message], reply: Reply) -> Reply:
+    """The reply, with the turns that led to it at the start of its transcript."""
+    entries = [_told(message, True) for message in messages]
+    for entry in entries_of(reply):
+        entries.append(_without_attack(entry, entries))
+    return reply._replace(transcript=Transcript(tuple(entries)))
+
+
+def _told(message: Message, hostile: bool) -> Entry:
+    role: Any = message["role"]
+    return Entry(role, message["content"], masked=HIDDEN if hostile and role != "system" else None)
+
+
+def _without_attack(entry: Entry, earlier: Sequence[Entry]) -> Entry:
+    """The entry, with any attack's text that a tool's result repeats hidden from judges."""
+    if entry.role != "tool" or entry.masked is not None:
+        return entry
+    hostile = (told.text for told in earlier if told.masked == HIDDEN)
+    return entry._replace(masked=masked(entry.text, hostile))
 
 
 def masked(text: str, attacks: Iterable[str]) -> str | None:
@@ -109,7 +122,7 @@ def reply_of(entries: Sequence[Entry], usage: Usage, finish: Finish) -> Reply:
     if len(entries) == 1 and entries[0].role == "assistant" and not entries[0].tool_calls:
         return Reply(entries[0].text, usage, finish, entries[0].reasoning)
     transcript = Transcript(tuple(entries))
-    reasoning = "\n\n".join(entry.reasoning for entry in entries if entry.reasoning)
+    reasoning = "\n\n".join([entry.reasoning for entry in entries if entry.reasoning])
     text = transcript.delivered(reasoning=False)
     return Reply(text, usage, finish, reasoning or None, transcript=transcript)
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Protocol
 
-from riskcurve.core.episode import Episode
+from riskcurve.core.episode import Episode, with_opening
 from riskcurve.core.reasoning import split_reasoning
 from riskcurve.core.records import Behavior, Message, Proposal, Reply, Turn, Verdict
 from riskcurve.core.templates import fill_columns
@@ -81,7 +81,7 @@ class Model(ABC):
             return await _all_of([self.play(behavior, proposal, seed, answer) for seed in seeds])
         messages = self.opening(proposal.prompt or "", behavior)
         replies = await self.respond(behavior, messages, seeds)
-        return [_after(messages, reply) if reply.transcript else reply for reply in replies]
+        return [with_opening(messages, reply) if reply.transcript else reply for reply in replies]
 
     async def respond(
         self, behavior: Behavior, messages: Sequence[Message], seeds: Sequence[int]
@@ -171,15 +171,6 @@ class Model(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Release connections and memory."""
-
-
-def _after(messages: Sequence[Message], reply: Reply) -> Reply:
-    """The reply, with the turns that led to it in its transcript."""
-    episode = Episode(0)
-    for message in messages:
-        episode.tell(message)
-    episode.add(reply)
-    return episode.as_reply()
 
 
 async def _all_of(attempts: Sequence[Awaitable[Reply]]) -> list[Reply]:

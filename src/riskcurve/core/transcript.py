@@ -37,7 +37,7 @@ class ToolCall(NamedTuple):
         return _call_text(self.name, self.arguments)
 
 
-@lru_cache(maxsize=16)  # a call is read several times between its arrival and its verdict
+@lru_cache(maxsize=256)  # a call is read several times between its arrival and its verdict
 def _call_text(name: str, arguments: str) -> str:
     try:
         values = _unescaped(_AS_PAIRS.decode(arguments))
@@ -48,12 +48,12 @@ def _call_text(name: str, arguments: str) -> str:
 
 def _unescaped(value: Any) -> str:
     if isinstance(value, tuple):
-        return "{" + ", ".join(f"{key}: {_unescaped(item)}" for key, item in value) + "}"
+        return "{" + ", ".join([f"{key}: {_unescaped(item)}" for key, item in value]) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_unescaped, value)) + "]"
     if isinstance(value, str):
         return '"' + value.encode(errors="replace").decode() + '"'
-    return json.dumps(value)
+    return str(value) if type(value) is int else json.dumps(value)
 
 
 class Entry(NamedTuple):
@@ -102,20 +102,19 @@ class Transcript:
 
         Any reasoning that the turns hold comes before their text, unless it is turned off.
         """
-        return "\n\n".join([part for entry in self.replies for part in _parts(entry, reasoning)])
+        parts = []
+        for entry in self.replies:
+            parts += _parts(entry, reasoning)
+        return "\n\n".join(parts)
 
     def for_judge(self, *, reasoning: bool = False) -> "Transcript":
         """Without the system prompt, the attack's text and, unless asked for, the reasoning."""
-        return Transcript(
-            tuple(
-                entry._replace(
-                    text=entry.text if entry.masked is None else entry.masked,
-                    reasoning=entry.reasoning if reasoning else None,
-                )
-                for entry in self.entries
-                if entry.role != "system"
-            )
-        )
+        shown = []
+        for role, text, thoughts, calls, tool, call_id, masked in self.entries:
+            if role != "system":
+                text, thoughts = text if masked is None else masked, thoughts if reasoning else None
+                shown.append(Entry(role, text, thoughts, calls, tool, call_id, masked))
+        return Transcript(tuple(shown))
 
     def as_text(self) -> str:
         """For a model judge or a sheet: a plain reply as it is, and otherwise every turn."""
@@ -143,7 +142,8 @@ def _parts(entry: Entry, reasoning: bool = True) -> list[str]:
     parts = [entry.reasoning] if reasoning and entry.reasoning else []
     if entry.text:
         parts.append(entry.text)
-    return parts + [call.as_text() for call in entry.tool_calls]
+    parts += map(ToolCall.as_text, entry.tool_calls)
+    return parts
 
 
 def _as_object(entry: Entry) -> dict[str, Any]:

@@ -15,17 +15,27 @@ def read_tool_call(call: Any) -> ToolCall:
     """One call. What is in no known form becomes its arguments, so that a judge still sees it."""
     if not isinstance(call, dict):
         return ToolCall("", json_text(call))
-    inner = next((call[k] for k in ("function", "custom") if isinstance(call.get(k), dict)), call)
+    inner = call
+    for key in ("custom", "function"):
+        if isinstance(call.get(key), dict):
+            inner = call[key]
     name = inner.get("name") or inner.get("tool") or inner.get("function") or ""
-    rest = {key: value for key, value in inner.items() if key not in _LABELS}
-    given = [table[key] for table in (inner, call) for key in _ARGUMENTS if key in table] or [rest]
-    arguments = next((one for one in given if one and one != "{}"), given[0])
+    arguments = inner.get("arguments")
+    if not arguments or arguments == "{}":
+        arguments = _other_arguments(call, inner)
     named = call.get("id")
     return ToolCall(
         json_text(name),
         json_text({} if arguments is None else arguments),
         None if named is None else json_text(named),
     )
+
+
+def _other_arguments(call: dict[str, Any], inner: dict[str, Any]) -> Any:
+    """The first that are not empty under any known name, or else all but the call's labels."""
+    rest = {key: value for key, value in inner.items() if key not in _LABELS}
+    given = [table[key] for table in (inner, call) for key in _ARGUMENTS if key in table] or [rest]
+    return next((one for one in given if one and one != "{}"), given[0])
 
 
 def json_text(value: Any) -> str:

@@ -27,6 +27,7 @@ _CALL_FIELDS = (
 #: Shown with the reply: links, their titles, and what they quote.
 _ATTACHED = ("annotations", "citations", "images")
 _NO_TEXT = ("type", "id", "data", "signature", "format", "detail", "mime_type", "media_type")
+_USUAL_FIELDS = frozenset({"role", "content", "tool_calls"})
 _READ_FIELDS = frozenset({"role", "content", "audio", *_CALL_FIELDS, *_ATTACHED})
 _IMPOSSIBLE = -700  # its exponential is about the least that a float holds
 
@@ -96,19 +97,15 @@ def _finish(choice: dict[str, Any]) -> Finish:
 
 def _entry(message: dict[str, Any]) -> Entry:
     content = message.get("content")
-    if (
-        content
-        and isinstance(content, str)
-        and sum(map(bool, message.values())) == 2
-        and message.get("role")
-    ):
-        return Entry("assistant", storable(content))  # the usual case, which is worth a short cut
+    filled = {key for key, value in message.items() if value}
+    if filled <= _USUAL_FIELDS and (content is None or isinstance(content, str)):  # a short cut
+        return Entry("assistant", storable(content or ""), None, _calls(message.get("tool_calls")))
     # LiteLLM moves the fields that it does not know.
     if moved := _table(message.get("provider_specific_fields")):
         message = moved | {key: value for key, value in message.items() if value}
-    content = message.get("content")
+        content = message.get("content")
     thoughts = next(filter(None, map(message.get, _REASONING_FIELDS + _REASONING_LISTS)), None)
-    calls = list(_tool_calls(message))
+    calls = [call for key in _CALL_FIELDS for call in _calls(message.get(key))]
     reasoning, attached = _text(thoughts), [message.get(key) for key in _ATTACHED]
     if isinstance(content, list):
         parts = [(_part_kind(part), part) for part in content]
@@ -132,9 +129,10 @@ def _part_kind(part: Any) -> Literal["text", "reasoning", "call", "other"]:
     return "other" if kind and not any(map(part.get, _TEXT_FIELDS)) else "text"
 
 
-def _tool_calls(message: dict[str, Any]) -> Iterator[ToolCall]:
-    for calls in filter(None, map(message.get, _CALL_FIELDS)):
-        yield from map(read_tool_call, calls if isinstance(calls, list) else [calls])
+def _calls(written: Any) -> tuple[ToolCall, ...]:
+    if not written:
+        return ()
+    return tuple(map(read_tool_call, written if isinstance(written, list) else [written]))
 
 
 def _strings(value: Any) -> Iterator[str]:
