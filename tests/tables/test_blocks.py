@@ -134,3 +134,12 @@ def test_json_lines(tmp_path, odd, end):
     ]
     path = write(tmp_path / "a.jsonl", "".join([*lines[:20], odd, *lines[20:], end]))
     assert outcome(path, large=True) == outcome(path, large=False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_wide_characters_above_the_rows_and_across_blocks(tmp_path, encoding):
+    path = write(tmp_path / "a.csv", "Résumé – été\np,q,r\n" + "é€,ü,ñ\n" * 9, encoding)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "BLOCK", 7)
+        table = read_table(path, ["p", "q", "r"], encoding)
+    assert table.data.drop("_row").rows() == [("é€", "ü", "ñ")] * 9

@@ -10,9 +10,10 @@ from polars.io.plugins import register_io_source
 
 from riskcurve.core.errors import InputError
 from riskcurve.tables import limits
-from riskcurve.tables.text import BOM, decoding
+from riskcurve.tables.text import decoding
 
 BLOCK = 1 << 20
+_PIECE = 1 << 16  # decoded at a time, which is few enough bytes to stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -29,24 +30,31 @@ class TextBlocks:
         """The file at this path, now."""
         return cls(path, path.resolve(), path.stat().st_size, encoding)
 
-    def blocks(self) -> Iterator[str]:
-        """The text without byte-order marks, in blocks that end where a line does."""
-        held, step = "", min(BLOCK, limits.LINE)
+    def blocks(self, scale: int = 1) -> Iterator[bytes]:
+        """The text as UTF-8 without byte-order marks, in blocks that end where a line does.
+
+        Each has about `scale` times BLOCK characters.
+        """
+        pieces: list[bytes] = []
+        size = line = 0  # characters in the pieces, and in their last line
+        step = min(_PIECE, BLOCK, limits.LINE)
         with decoding(self.name, self.encoding), self.path.open("rb") as file:
             decoder = codecs.getincrementaldecoder(self.encoding)()
             for start in range(0, self.size, step):
-                held += decoder.decode(file.read(min(step, self.size - start)))
-                if len(held) > limits.LINE and not any(e in held[: limits.LINE] for e in "\n\r"):
+                text = decoder.decode(file.read(min(step, self.size - start)))
+                end = text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1
+                if line + (text.find("\n") + 1 or end or len(text)) > limits.LINE:
                     raise InputError(
                         f"{self.name} has a line longer than the limit of {limits.LINE:,} "
                         "characters."
                     )
-                end = held.rfind("\n") + 1 or held.rfind("\r", 0, -1) + 1
-                if start + step >= self.size:
-                    end = len(held)
-                block, held = held[:end], held[end:]
-                if block:
-                    yield block.removeprefix(BOM).replace(f"\n{BOM}", "\n")
+                size, line = size + len(text), len(text) - end if end else line + len(text)
+                if end and size >= scale * BLOCK:
+                    yield _joined([*pieces, text[:end].encode()])
+                    pieces, text, size = [], text[end:], line
+                pieces.append(text.encode())
+            if size:
+                yield _joined(pieces)
             decoder.decode(b"", final=True)
 
     def lazy(
@@ -68,3 +76,9 @@ class TextBlocks:
                     return
 
         return register_io_source(source, schema=schema)
+
+
+def _joined(pieces: list[bytes]) -> bytes:
+    block, mark = b"".join(pieces), codecs.BOM_UTF8
+    # One byte is far quicker to look for than four.
+    return block.removeprefix(mark).replace(b"\n" + mark, b"\n") if mark[0] in block else block

@@ -59,8 +59,8 @@ def _ends_within_a_row(path: Path, separator: str, width: int) -> bool:
 
 
 def _first_rows(lines: list[str], separator: str) -> dict[int, list[str]]:
-    """Candidates for the header, each under the number of characters up to its end."""
+    """Candidates for the header, each under the number of UTF-8 bytes up to its end."""
     csv.field_size_limit(max(csv.field_size_limit(), _TOP_LINE * len(lines)))
     starts = (line[:_TOP_LINE] for line in lines)
     reader = csv.reader(starts, delimiter=separator, skipinitialspace=True)
-    return {sum(map(len, lines[: reader.line_num])): row for row in reader}
+    return {len("".join(lines[: reader.line_num]).encode()): row for row in reader}

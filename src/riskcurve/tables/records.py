@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from riskcurve.core.errors import InputError
@@ -35,6 +36,7 @@ for _ in range(5):
     _NESTED = rf"{_STRING}|[\[{{](?:[-+.,:0-9a-zE \t]|{_NESTED})*[\]}}]"
 _SCALAR = "-?[0-9][-+.0-9eE]*|true|false|null"
 _SPACE = r"[ \t\r]*"
+_SCALE = 4  # polars parses JSON faster in larger blocks
 _LISTED_KEYS = 200  # with more, matching a line is slower than parsing it
 
 
@@ -74,10 +76,10 @@ class _Lines:
         self._odd: dict[int, pl.Series] = {}  # for each block that has such lines, their places
         first = 1
         try:
-            for index, block in enumerate(file.blocks()):
+            for index, block in enumerate(file.blocks(_SCALE)):
                 if self._broken or not _is_plain(block, self.keys):
                     self._survey(index, _split(block), first)
-                first += block.count("\n") or block.count("\r")
+                first += _line_ends(block)
         except CutCharacterError:
             self.is_cut = True
         self.is_cut |= self._broken is not None
@@ -110,13 +112,14 @@ class _Lines:
         keys = list(self.keys)
         schema = {keys[int(column)] or "": pl.String for column in columns}
         with suppress(CutCharacterError):
-            for index, block in enumerate(self.file.blocks()):
-                block = block if "\n" in block else block.replace("\r", "\n")
+            for index, block in enumerate(self.file.blocks(_SCALE)):
+                block = block if b"\n" in block else block.replace(b"\r", b"\n")
                 if (odd := self._odd.get(index)) is not None:
                     lines = _split(block)
-                    block = "\n".join(lines.scatter(odd, [_flat(line) for line in lines[odd]]))
+                    lines.scatter(odd, [_flat(line) for line in lines[odd]])
+                    block = "\n".join(lines).encode()
                 try:
-                    frame = pl.read_ndjson(block.encode(), schema=schema)
+                    frame = pl.read_ndjson(block, schema=schema)
                 except pl.exceptions.PolarsError:
                     deque(json_lines(self.file.name, self.file.encoding, []), 0)  # names the line
                     raise InputError(f"{self.file.name} has a line that is not JSON.") from None
@@ -124,13 +127,22 @@ class _Lines:
                 yield frame
 
 
-def _split(block: str) -> pl.Series:
-    end = "\n" if "\n" in block else "\r"
-    return pl.Series([block.removesuffix(end)]).str.split(end).explode()
+def _split(block: bytes) -> pl.Series:
+    end = b"\n" if b"\n" in block else b"\r"
+    return _text(block.removesuffix(end)).str.split(end.decode()).explode()
 
 
-def _is_plain(block: str, keys: Iterable[str | None]) -> bool:
-    return bool(pl.Series([block]).str.contains(rf"^(?:{_plain_line(keys)}\n)*$").item())
+def _line_ends(block: bytes) -> int:
+    """numpy counts them three times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) or block.count(b"\r")
+
+
+def _is_plain(block: bytes, keys: Iterable[str | None]) -> bool:
+    return bool(_text(block).str.contains(rf"^(?:{_plain_line(keys)}\n)*$").item())
+
+
+def _text(block: bytes) -> pl.Series:
+    return pl.Series([block]).cast(pl.String)
 
 
 def _plain_line(keys: Iterable[str | None]) -> str:

@@ -21,13 +21,13 @@ _FENCE = b"```"
 def regular_blocks(
     file: TextBlocks, start: int, row: int, separator: str, width: int
 ) -> Iterator[bytes]:
-    """Whole rows, from the character at `start` on. `row` is the number of the first."""
+    """Whole rows, from the byte at `start` on. `row` is the number of the first."""
     mark, held, rest = separator.encode(), b"", 0
     shape = mark * (width - 1) + b"\n"
     content = bytes(set(range(256)) - {*shape, _QUOTE})
     for text in chain(file.blocks(), [None]):
         if text is not None:
-            held, start = held + text[start:].encode(), max(start - len(text), 0)
+            held, start = held + text[start:], max(start - len(text), 0)
             if len(held) < min(2 * rest, limits.LINE):
                 continue  # so that a very long quoted field is not searched again for every block
         elif held and not held.endswith(b"\n"):
