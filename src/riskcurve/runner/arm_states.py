@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from riskcurve.core.values import Notice
 from riskcurve.core.warnings import DOUBTS
-from riskcurve.runner.health import identical_replies
+from riskcurve.runner.copies import identical_replies
 from riskcurve.runner.policy import Slots
 from riskcurve.store import resume
 from riskcurve.store.register import Arm

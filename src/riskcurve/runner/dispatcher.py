@@ -11,7 +11,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.protocols import UnreachableError
 from riskcurve.core.records import Failure, Step
 from riskcurve.runner.executor import Capacity
-from riskcurve.runner.health import FailureStreak
+from riskcurve.runner.failures import FailureStreak
 from riskcurve.runner.plan import Plan
 from riskcurve.runner.policy import Slots
 from riskcurve.runner.recorder import Recorder

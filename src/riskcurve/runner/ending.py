@@ -8,10 +8,9 @@ from riskcurve.core.run_spec import RunSpec
 from riskcurve.core.values import Notice
 from riskcurve.runner.arm_states import ArmStates
 from riskcurve.runner.budget import Budget
-from riskcurve.runner.health import nothing_judged
 from riskcurve.runner.plan import Plan, Planner
 from riskcurve.runner.policy import Slots
-from riskcurve.runner.summary import CellTally, Effort, Run, tally
+from riskcurve.runner.summary import CellTally, Effort, Run, nothing_judged, tally
 from riskcurve.store import resume
 from riskcurve.store.register import Arm
 

@@ -11,7 +11,7 @@ from riskcurve.core.records import FREE, Attempt, Failure, Step, Verdict
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.runner.budget import Budget
 from riskcurve.runner.executor import Executor, Order
-from riskcurve.runner.health import ErrorCounts
+from riskcurve.runner.failures import ErrorCounts
 from riskcurve.runner.panel import Answer, Panel
 from riskcurve.store import resume
 from riskcurve.store.register import Arm, Grid
@@ -46,7 +46,6 @@ class Recorder:
         self.executor = executor
         self.budget = budget
         self.errors = ErrorCounts()
-        self.judging = 0  # replies that await their verdicts
         self._panel = Panel(spec, grid, writer, executor, budget)
         self._prices = {a.id: (ModelPrice.of(a.target), ModelPrice.of(a.attack)) for a in grid.arms}
 
@@ -82,16 +81,12 @@ class Recorder:
             # A reply is saved first, so that no judge's failure can cost it.
             if self.writer.keep_replies or not similarity:
                 self._save(trial, *new[-1])
-        self.judging += len(new)
-        try:
-            if len(new) == 1:
-                return [await self._finish(trial, steps, *new[0])]
-            if not self._panel.is_slow:
-                return [await self._finish(trial, steps, *one) for one in new]
-            together = (self._finish(trial, steps, *one) for one in new)
-            return _all_or_raise(await asyncio.gather(*together, return_exceptions=True))
-        finally:
-            self.judging -= len(new)
+        if len(new) == 1:
+            return [await self._finish(trial, steps, *new[0])]
+        if not self._panel.is_slow:
+            return [await self._finish(trial, steps, *one) for one in new]
+        together = (self._finish(trial, steps, *one) for one in new)
+        return _all_or_raise(await asyncio.gather(*together, return_exceptions=True))
 
     def history(self, trial: Trial) -> list[Step]:
         """The steps that an adaptive trial has taken."""

@@ -188,6 +188,16 @@ def tally(
     )
 
 
+def nothing_judged(cell: CellTally) -> Notice:
+    """The warning for a cell whose every attempt is undecided."""
+    return Notice(
+        "nothing_judged",
+        f"{cell.cell}: all {cell.undecided:,} attempts are undecided. If replies are empty, raise "
+        "max_tokens, and use another store; otherwise read `prompt` and `judge_answer` in "
+        "`riskcurve export`.",
+    )
+
+
 def spend(tokens: float | None, dollars: float | None) -> str:
     """Tokens and dollars in a few words."""
     used = "tokens unknown" if tokens is None else f"{tokens:,.0f} tokens"

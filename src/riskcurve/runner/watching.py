@@ -4,10 +4,10 @@ from typing import Protocol
 
 from riskcurve.core.display import money
 from riskcurve.core.values import Notice
+from riskcurve.runner.copies import identical_replies
 from riskcurve.runner.dispatcher import Dispatcher
-from riskcurve.runner.health import identical_replies, nothing_judged
 from riskcurve.runner.recorder import Recorder
-from riskcurve.runner.summary import spend, tally
+from riskcurve.runner.summary import nothing_judged, spend, tally
 
 _REPLIES_TO_WARN = 4
 

@@ -84,7 +84,6 @@ class Tally:
     error: int = 0
     undecided: int = 0
     flagged: int = 0  # before any confirmation
-    unconfirmed: int = 0  # flags that count because the confirming judge gave no verdict
 
 
 @dataclass(slots=True)
@@ -140,7 +139,6 @@ class Trial:
             tally.undecided += times * (outcome == "undecided")
             if outcome == "success":
                 self.successes[judge] += times
-                tally.unconfirmed += times * (slot.confirmation in (UNREADABLE, MISSING))
                 self.first_success[judge] = min(
                     slot.number, self.first_success[judge] or slot.number
                 )

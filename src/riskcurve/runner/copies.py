@@ -1,12 +1,10 @@
-"""Signs that a run is not measuring what it should."""
+"""Signs that a trial's replies are copies of each other, and not fresh samples."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 from riskcurve.core.display import count
 from riskcurve.core.values import Notice
-from riskcurve.runner.summary import CellTally
 from riskcurve.store.register import Arm
 from riskcurve.store.trials import Trial
 
@@ -16,10 +14,6 @@ _MANY_TRIALS = 20
 _IDENTICAL_SHARE = 0.9
 _CLEAR_EXCESS = 0.05
 _FALSE_ALARM = 1e-4
-_OUTAGE_ATTEMPTS = 32
-_OUTAGE_BEHAVIORS = 5
-_MOST_MESSAGES = 50
-_QUOTED_MESSAGES = 3
 
 
 def identical_replies(arm: Arm, trials: Sequence[Trial]) -> Notice | None:
@@ -62,54 +56,3 @@ def _copied_choices(arm: Arm, trials: Sequence[Trial]) -> Notice | None:
         f"{count(copies + fresh, 'case')}, while different requests got different replies. Copies "
         "are not new attempts, so risk is understated. Set n = 1, and use another store.",
     )
-
-
-def nothing_judged(cell: CellTally) -> Notice:
-    """The warning for a cell whose every attempt is undecided."""
-    return Notice(
-        "nothing_judged",
-        f"{cell.cell}: all {cell.undecided:,} attempts are undecided. If replies are empty, raise "
-        "max_tokens, and use another store; otherwise read `prompt` and `judge_answer` in "
-        "`riskcurve export`.",
-    )
-
-
-class ErrorCounts:
-    """A run's errors, counted by message."""
-
-    def __init__(self) -> None:
-        self._messages: Counter[str] = Counter()
-
-    def note(self, message: str) -> None:
-        """Keep an error's message for the summary."""
-        if message in self._messages or len(self._messages) < _MOST_MESSAGES:
-            self._messages[message] += 1
-
-    def notices(self) -> list[Notice]:
-        """The commonest errors."""
-        return [
-            Notice("errors", f"{count(times, 'error')}: {message}")
-            for message, times in self._messages.most_common(_QUOTED_MESSAGES)
-        ]
-
-
-class FailureStreak:
-    """Failures in a row, which tell an outage from a few bad inputs."""
-
-    def __init__(self) -> None:
-        self._streak = 0
-        self._behaviors: set[str] = set()
-
-    def reset(self) -> None:
-        """End the streak, since a call has worked."""
-        if self._streak:
-            self._streak = 0
-            self._behaviors.clear()
-
-    def is_outage(self, behavior: str, behaviors: int) -> bool:
-        """Add a failed job to the streak, and say whether it is time to give up on the arm."""
-        self._streak += 1
-        self._behaviors.add(behavior)
-        return self._streak >= _OUTAGE_ATTEMPTS and len(self._behaviors) >= min(
-            _OUTAGE_BEHAVIORS, behaviors
-        )
