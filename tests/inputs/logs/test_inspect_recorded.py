@@ -92,6 +92,13 @@ def test_a_pass_names_a_listed_scorer_that_is_in_no_sample(log):
         assert [caveat.kind for caveat in result.caveats] == doubts
 
 
+@pytest.mark.parametrize(("score", "doubts"), [("C", ["threshold_out_of_range"]), (2, [])])
+def test_a_pass_names_a_threshold_that_may_be_on_another_scale(log, score, doubts):
+    samples = [sample(b, 1, score) for b in range(40)]
+    result = gate(log(samples, {"threshold": 5, "rule": RULE | {"at": 1}}))
+    assert (result.verdict, [caveat.kind for caveat in result.caveats]) == ("pass", doubts)
+
+
 def test_a_log_cannot_name_a_file_to_write(log, tmp_path):
     gate(log(flawless(2, 2), {"success": "C", "rule": RULE | {"junit": str(tmp_path / "x")}}))
     assert not (tmp_path / "x").exists()

@@ -56,6 +56,7 @@ class Scorers:
         self._wanted: dict[str, frozenset[str | None]] = {}
         self._keys: defaultdict[str, dict[str, str]] = defaultdict(dict)  # judges, by scorer
         self._scorers: set[str] = set()
+        self._above_one: set[str] = set()  # judges whose scores do not all lie from 0 to 1
 
     def verdicts(self, sample: Json) -> Iterator[Scored]:
         """Each verdict, supposing that its scorer can be read."""
@@ -72,7 +73,10 @@ class Scorers:
                     words = self._seen.setdefault(judge, {})
                     if len(words) < _NUMBERS_KEPT or word in wanted or _score(word) is None:
                         words[word] = value
-                yield Scored(judge, scorer, self._verdict(word, wanted), "0" in wanted)
+                verdict = self._verdict(word, wanted)
+                if (verdict.score or 0) > 1:
+                    self._above_one.add(judge)
+                yield Scored(judge, scorer, verdict, "0" in wanted)
 
     def close(self) -> tuple[str, dict[str | None, str]]:
         """What counts as a success, and the judges that can be read."""
@@ -100,11 +104,21 @@ class Scorers:
         if skipped := {j: words for j, words in seen.items() if j not in {*readable, *decided}}:
             message = f"{path}: some scorers are left out, since nothing says how to read them."
             self._file.notices.append(Notice("scorers_skipped", f"{message} {_listed(skipped)}."))
+        self._check_scale(readable)
         readable += self._unscored(bool(readable))
         meaning = f"a score of {options.success}" if seen else UNSCORED
         if seen and self._threshold is not None:
             meaning = f"a score of at least {self._threshold:g}"
         return meaning, {judge: judge for judge in readable}
+
+    def _check_scale(self, judges: list[str]) -> None:
+        """The log's own threshold may be meant for another scale, and then nothing reaches it."""
+        if (self._threshold or 0) > 1 and (low := sorted(set(judges) - self._above_one)):
+            message = (
+                f"{self._file.path}: no score of {', '.join(map(shown, low))} is above 1, so none "
+                f"reaches the threshold {self._threshold:g}. Check that both are on the same scale."
+            )
+            self._file.notices.append(Notice("threshold_out_of_range", message))
 
     def _unscored(self, has_readable: bool) -> list[str]:
         """Judges that were to be read but gave no score, and names that match no score.
