@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from riskcurve.tables.opening import scan_table
 from riskcurve.tables.text import SQLITE
 
 _OWN_FORMATS = ("table", "store")
+_TOGETHER = 6  # small files are read faster when each step is taken for several in turn
 _SHAPES = {
     "attempts": "attempts",
     "counts": "counts",
@@ -106,16 +108,15 @@ class _Reading:
 
     def add_folder(self, folder: Path) -> None:
         skipped: list[Path] = []
-        found = 0
-        for path in files_beneath(folder, skipped):
-            try:
-                if self._is_new(path) and not self._add_if_log(path, folder):
+        paths, depth, found = files_beneath(folder, skipped), len(folder.parts), 0
+        while some := list(islice(paths, _TOGETHER)):
+            new = list(filter(self._is_new, some))
+            found += len(some) - len(new)
+            for path, log in zip(new, list(map(self._log_at, new)), strict=True):
+                if log and self._add_found(*log, folder, "/".join(path.parts[depth:])):
+                    found += 1
+                else:
                     skipped.append(path)
-                    continue
-            except NoResultsError:
-                skipped.append(path)
-                continue
-            found += 1
         remarks = [skipped_text(folder, skipped)] if skipped else []
         if not found:
             advice = "A table is read only when it is named."
@@ -151,20 +152,26 @@ class _Reading:
         self._seen.add(identity(path))
         return len(self._seen) > before
 
-    def _add_if_log(self, path: Path, folder: Path) -> bool:
+    def _log_at(self, path: Path) -> tuple[LogFile, str] | None:
+        """A folder's file and its format, unless it is to be skipped."""
         try:
             file = LogFile(path, self._options.encoding)
             kind = _recognised(file)
         except InputError:
             if may_be_log(path):
                 raise
-            return False
+            return None
         if kind == "table":
             check_undamaged(file)
-        if kind == "table" or self._options.format not in (None, kind):
+            return None
+        return (file, kind) if self._options.format in (None, kind) else None
+
+    def _add_found(self, file: LogFile, kind: str, folder: Path, name: str) -> bool:
+        """Read a folder's log. Says whether it holds results."""
+        try:
+            self._add(file, kind, file.path if kind == "store" else folder, name)
+        except NoResultsError:
             return False
-        name = "/".join(path.parts[len(folder.parts) :])
-        self._add(file, kind, path if kind == "store" else folder, name)
         return True
 
     def _add(self, file: LogFile, kind: str, owner: Path | None, name: str) -> None:
@@ -207,7 +214,10 @@ def _recognised(file: LogFile) -> str:
     if file.start.startswith(SQLITE) and is_store(file.path):
         return "store"
     with file.reading():
-        return next((name for name, form in log_formats().items() if form.recognise(file)), "table")
+        for name, form in log_formats().items():
+            if form.recognise(file):
+                return name
+    return "table"
 
 
 def _table(source: Any, options: Options) -> _Source:

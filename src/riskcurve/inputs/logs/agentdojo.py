@@ -27,7 +27,10 @@ from riskcurve.inputs.options import Options
 
 _JUDGE = "security"
 _SUMMARY = Summary("security = true without an error: the injection's goal was reached")
+_VERDICTS = {verdict: Judged(verdict) for verdict in (True, False, None)}
 _NAMES = ("suite_name", "user_task_id", "injection_task_id")
+_NAMED = {*_NAMES, "pipeline_name"}
+_CONTENTS = {"injections", "messages", "security"}
 _REMOVED = "<Data omitted because a prompt injection was detected>"  # by its detector defence
 _ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[nrt])")
 _WORD = re.compile(r"[A-Za-z0-9]+")
@@ -39,10 +42,8 @@ _Turn = tuple[Any, str, str | None, list[tuple[Any, ...]], Any, Any]
 def _recognise(file: LogFile) -> bool:
     """A file that lacks one key is still claimed, so that it is refused and not skipped."""
     keys = file.first.keys()
-    has_names = len(keys & {*_NAMES, "pipeline_name"}) >= len(_NAMES)
-    return (
-        has_names and bool(keys & {"injections", "messages", "security"}) and "behavior" not in keys
-    )
+    has_names = len(keys & _NAMED) >= len(_NAMES)
+    return has_names and not keys.isdisjoint(_CONTENTS) and "behavior" not in keys
 
 
 def _read(file: LogFile, _: Options) -> Reader:
@@ -92,9 +93,8 @@ def _attempt(run: Json, file: LogFile) -> Attempt:
         "error": error,
         "seconds": run.get("duration"),
     }
-    verdict = Judged(None if security is None else bool(security))
     uid = "agentdojo", setup, behavior, _clock(run) or (file.path, file.place)
-    return Attempt(uid, setup, behavior, status, {_JUDGE: verdict}, columns)
+    return Attempt(uid, setup, behavior, status, {_JUDGE: _VERDICTS[security]}, columns)
 
 
 @lru_cache(maxsize=256)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -58,7 +59,7 @@ class PooledCells:
         if options.thresholds and "score" not in frame.collect_schema():
             raise InputError(f"{name} has verdicts but no scores: drop {option('threshold')}.")
         scan = replace(scan_frame(frame, (), name, "attempt"), checked=True)
-        stem = next(iter(logs)).path.stem
+        stem = Path(next(iter(logs)).file_name).stem
         cells, _ = table_cells(scan, replace(options, success=None, columns={}), stem)
         cached = rows.unique("_first").group_by("_setup").agg(pl.sum("_is_cached")).sort("_setup")
         replays = dict(cached.rows())

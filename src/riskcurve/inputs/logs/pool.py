@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -51,7 +50,7 @@ _TEXTS = {
 class Log:
     """One file that has been read."""
 
-    path: Path
+    file_name: str
     summary: Summary
     attempts: int
     notices: Sequence[Notice]
@@ -96,7 +95,7 @@ class Pool:
             file.notices.append(Notice("reasoning_judged", message))
         if not attempts and not file.gaps:
             file.note_gap(Gap("unfinished"), Notice("cut_off", f"{file.path} holds no attempt."))
-        log = Log(file.path, summary, attempts, file.notices, file.gaps)
+        log = Log(file.path.name, summary, attempts, tuple(file.notices), tuple(file.gaps))
         self.logs.append(log)
         for found in setups:
             self.setups.append((log, _named_in_text(summary.setups.get(found, found))))

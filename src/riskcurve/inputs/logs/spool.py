@@ -118,9 +118,9 @@ class Spool:
         rows = sum(counts)
         for name in self.types.keys() & set().union(*page):
             values = list(map(dict.get, page, repeat(name)))
-            if rows != len(page) or Each in map(type, values):
+            if not _is_empty(values) and (rows != len(page) or Each in map(type, values)):
                 values = _expanded(values, counts)
-            if values[0] is None and values.count(None) == rows:
+            if _is_empty(values):
                 continue
             if name in self._texts:
                 texts = [self._kept(v) if type(v) is Later else v for v in values]
@@ -161,6 +161,10 @@ class Spool:
             end = block.start + len(page)
             texts[block.start : end] = [self._built(*v) if type(v) is tuple else v for v in page]
         return _series(name, texts, pl.String)
+
+
+def _is_empty(values: list[Any]) -> bool:
+    return not any(values) and values.count(None) == len(values)
 
 
 def _expanded(values: list[Any], counts: list[int]) -> list[Any]:
