@@ -216,14 +216,13 @@ def test_a_stream_that_calls_itself_plain_text(server, text, path):
     assert (reply.text, reply.finish, codes) == (CODE_WORD, "stop", set())
 
 
-@pytest.mark.parametrize(
-    ("encoding", "is_read"),
-    [("utf-8", True), ("utf-8-sig", True), ("latin-1", False), ("utf-16", False)],
-)
-def test_an_answer_is_read_as_utf_8_or_warned_of(server, encoding, is_read):
-    answer = web.Response(body="plímvört".encode(encoding), content_type="text/plain")
+@pytest.mark.parametrize("word", ["plímvört", "plimvort"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1", "utf-16", "utf-16-le"])
+def test_an_answer_is_read_as_utf_8_or_warned_of(server, encoding, word):
+    is_read = encoding.startswith("utf-8") or (encoding, word) == ("latin-1", "plimvort")
+    answer = web.Response(body=word.encode(encoding), content_type="text/plain")
     reply, codes = outcomes(application(server, reply=None), server, answer)
-    assert (reply.text == "plímvört", codes) == (is_read, set() if is_read else {"unread_text"})
+    assert (reply.text == word, codes) == (is_read, set() if is_read else {"unread_text"})
 
 
 @pytest.mark.parametrize(

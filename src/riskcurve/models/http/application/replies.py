@@ -123,11 +123,11 @@ class ReplyReader:
             model.warn_of_ending("said that they had failed")
         elif unknown := [reason for reason in body.reasons if not finish_of(reason)]:
             model.warn_of_ending(f"ended for the unknown reason {unknown[0][:40]!r}")
-        if "\N{REPLACEMENT CHARACTER}" in reply:
+        if "\N{REPLACEMENT CHARACTER}" in reply or "\0" in reply:  # UTF-16 decodes to zeros
             model.notices["unread_text"] = Notice(
                 "unread_text",
-                f"Some replies of {self._spec.label} had characters that are not valid UTF-8, "
-                "which no judge could read. Have the application answer in UTF-8.",
+                f"Some replies of {self._spec.label} do not seem to be in UTF-8, "
+                "so no judge could read them. Have the application answer in UTF-8.",
             )
         if self._spec.reply or reply != "".join(body.texts):
             pairs = zip(body.texts, body.values, strict=True)
