@@ -53,6 +53,7 @@ def environment(*packages: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # folding constants takes longer than it saves
     )
     templates.globals |= {"named": named_behaviors, "headings": HEADINGS}
     templates.globals |= {"place_curves": place_curves, "place_ranges": place_ranges}

@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
 
 import numpy as np
 import scipy  # which loads its slow `optimize` on first use
@@ -95,7 +94,7 @@ class SpikeFit:
 
 def fit_spike(counts: Counts, level: float) -> SpikeFit:
     """Maximum likelihood, with a profile-likelihood interval for the share."""
-    unbroken = counts.successes == 0
+    unbroken = slice(np.count_nonzero(counts.successes == 0))  # entries are in order of successes
 
     @cache
     def profile(share: float) -> tuple[Floats, float]:
@@ -107,16 +106,16 @@ def fit_spike(counts: Counts, level: float) -> SpikeFit:
         return _minimum(loss)
 
     # The share cannot exceed that of the unbroken behaviours, so a short grid holds the peak.
-    shares = np.linspace(0, counts.total(unbroken) / counts.behaviors, 25).tolist()
-    steps = list(pairwise(shares))
-    best = bisect_left(steps, True, key=lambda step: profile(step[0])[1] <= profile(step[1])[1])
-    around = [profile(share)[1] for share in shares[max(best - 1, 0) : best + 2]]
-    if np.abs(np.diff(around)).min() < _FLAT:
-        best = int(np.argmin([profile(share)[1] for share in shares]))
-    logs, least = profile(shares[best])
-    cutoff = least + chdtri(1, 1 - level) / 2
-    first = bisect_left(shares, True, hi=best, key=lambda share: profile(share)[1] <= cutoff)
-    last = bisect_left(shares, True, lo=best, key=lambda share: profile(share)[1] > cutoff) - 1
+    shares = np.linspace(0, counts.weight[unbroken].sum() / counts.behaviors, 25).tolist()
+
+    def loss_at(place: int) -> float:
+        return profile(shares[place])[1]
+
+    places = range(len(shares))
+    best = _lowest(places, loss_at)
+    cutoff = loss_at(best) + chdtri(1, 1 - level) / 2
+    first = bisect_left(places, True, key=lambda i: i >= best or loss_at(i) <= cutoff)
+    last = bisect_left(places, True, key=lambda i: i > best and loss_at(i) > cutoff) - 1
 
     def limit(within: float, end: float) -> float:
         if profile(end)[1] <= cutoff:
@@ -127,15 +126,23 @@ def fit_spike(counts: Counts, level: float) -> SpikeFit:
 
     ends = [*shares, _MOST_UNBREAKABLE]
     low, high = limit(ends[first], ends[max(first - 1, 0)]), limit(ends[last], ends[last + 1])
-    return SpikeFit(shares[best], low, high, BetaFit(*np.exp(logs)))
+    return SpikeFit(shares[best], low, high, BetaFit(*np.exp(profile(shares[best])[0])))
+
+
+def _lowest(places: range, loss: Callable[[int], float]) -> int:
+    """Where the loss is least. Each is a whole fit, so it walks downhill from a coarse scan."""
+    best = min(places[::6], key=loss)
+    while (lower := min(near := places[max(best - 1, 0) : best + 2], key=loss)) != best:
+        best = lower
+    is_flat = np.abs(np.diff([loss(place) for place in near])).min() < _FLAT
+    return min(places, key=loss) if is_flat else best
 
 
 def _log_chances(counts: Counts, logs: Floats) -> Floats:
     """Points by entries: log-likelihood, less a constant. A batch holds only a first success."""
     alpha, beta = np.exp(logs).T[:, :, None]
     chances: Floats = betaln(alpha + counts.successes, beta + counts.failures)
-    batched = (counts.batch > 1) & (counts.successes > 0)
-    if batched.any():
+    if len(batched := counts.batched):
         before = betaln(alpha, beta + counts.failures[batched])
         after = betaln(alpha, beta + counts.attempts[batched])
         chances[:, batched] = before + np.log(-np.expm1(np.minimum(after - before, -1e-300)))

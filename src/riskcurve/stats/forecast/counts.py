@@ -39,6 +39,11 @@ class Counts:
         """Attempts known to have failed."""
         return np.maximum(self.attempts - self.successes * self.batch, 0)
 
+    @cached_property
+    def batched(self) -> Ints:
+        """The entries with a success that is known only to lie in a batch."""
+        return np.flatnonzero((self.batch > 1) & (self.successes > 0))
+
     @property
     def smallest(self) -> int:
         """The fewest attempts that any behaviour had."""
