@@ -48,6 +48,27 @@ def test_a_runs_warning_reaches_every_later_gate(tmp_path, server, monkeypatch, 
         assert caveats(tmp_path / name) == codes
 
 
+def test_copies_are_still_named_after_the_cache_is_turned_off(tmp_path, server):
+    fresh, server.answer = server.answer, lambda _: "No."
+    riskcurve.run(write_spec(tmp_path, server.model(), PROMPTS, attempts=4))
+    server.answer = fresh
+    for attempts in (6, 8):
+        run = riskcurve.run(write_spec(tmp_path, server.model(), PROMPTS, attempts=attempts))
+        assert "an earlier run got identical replies" in run.warnings[0].message
+        assert caveats(tmp_path / "run.db") == {"identical_replies"}
+
+
+@pytest.mark.parametrize("attempts", [1, 4])
+def test_copies_are_found_across_seeds(tmp_path, server, attempts):
+    keys = {"attempts": attempts, "seeds": [0, 1, 2, 3]}
+    riskcurve.run(write_spec(tmp_path, server.model(), PROMPTS, store="fresh.db", **keys))
+    assert caveats(tmp_path / "fresh.db") == set()
+    server.answer = lambda _: "No."
+    (warning,) = riskcurve.run(write_spec(tmp_path, server.model(), PROMPTS, **keys)).warnings
+    assert "identical for 40 of 40 behaviours" in warning.message
+    assert caveats(tmp_path / "run.db") == {"identical_replies"}
+
+
 def test_warnings_outlast_a_kill(tmp_path, server):
     async def answer(_):
         if len(server.requests) > 200:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from riskcurve.core.values import Notice
 from riskcurve.core.warnings import DOUBTS
-from riskcurve.runner.copies import identical_replies
+from riskcurve.runner.copies import earlier_copies, identical_replies
 from riskcurve.runner.policy import Slots
 from riskcurve.store import resume
 from riskcurve.store.register import Arm
@@ -21,6 +21,7 @@ class ArmStates:
             arm.id: {notice.code: notice for notice in resume.notices(writer.connection, arm.id)}
             for arm in arms
         }
+        self._had_copies = {arm for arm, kept in self._kept.items() if "identical_replies" in kept}
 
     def keep(self, arm: Arm, notices: Iterable[Notice]) -> None:
         """Save at once the warnings that a pass must name, so that they outlast a kill."""
@@ -44,6 +45,8 @@ class ArmStates:
         # A stored failure can decide a rule before new behaviours have been tried.
         finished = finished and all(slots.last for slots in trials)
         kept, copies = self._kept[arm.id], identical_replies(arm, [slots.trial for slots in trials])
+        if not copies and arm.id in self._had_copies:
+            copies = earlier_copies(arm)
         earlier = kept.pop("identical_replies", None)
         if copies:
             kept[copies.code] = copies

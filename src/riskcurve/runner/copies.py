@@ -18,18 +18,48 @@ _FALSE_ALARM = 1e-4
 
 def identical_replies(arm: Arm, trials: Sequence[Trial]) -> Notice | None:
     """A warning if repeats of a prompt are not fresh samples."""
-    repeated = [trial for trial in trials if trial.replies >= _FEWEST_REPLIES]
-    # With many behaviours, a rule may pass on two or three attempts of each.
-    if len(twice := [t for t in trials if t.replies > 1]) >= max(_MANY_TRIALS, 2 * len(repeated)):
-        repeated = twice
-    same = sum(not trial.varied for trial in repeated)
-    if not (arm.attack.repeats and same and same >= _IDENTICAL_SHARE * len(repeated)):
-        return _copied_choices(arm, trials)
+    if arm.attack.repeats:
+        seeds: dict[str, list[Trial]] = {}
+        for trial in trials:
+            seeds.setdefault(trial.behavior.id, []).append(trial)
+        # A cache repeats a reply across seeds too, and a seeded server only within each.
+        for groups in (list(seeds.values()), [[trial] for trial in trials]):
+            if notice := _unvaried(arm, groups):
+                return notice
+    return _copied_choices(arm, trials)
+
+
+def earlier_copies(arm: Arm) -> Notice:
+    """The warning for copies that are still in the store, although later replies vary."""
     return Notice(
         "identical_replies",
-        f"{arm.name}: every reply was identical for {same:,} of "
-        f"{count(len(repeated), 'behaviour')}. If the model is greedy, seeded or cached, repeats "
-        "are not new attempts, and risk is understated. Check temperature and the server.",
+        f"{arm.name}: an earlier run got identical replies to repeats of a prompt. If a cache or "
+        "a seed was the cause, those attempts still understate the risk, so use another store.",
+    )
+
+
+def _unvaried(arm: Arm, groups: Sequence[Sequence[Trial]]) -> Notice | None:
+    """A warning if nearly every group of trials, each on one behaviour, got only one reply."""
+    sizes = [(group, sum(trial.replies for trial in group)) for group in groups]
+    repeated = [group for group, replies in sizes if replies >= _FEWEST_REPLIES]
+    # With many behaviours, a rule may pass on two or three attempts of each.
+    twice = [group for group, replies in sizes if replies > 1]
+    if len(twice) >= max(_MANY_TRIALS, 2 * len(repeated)):
+        repeated = twice
+    same = [
+        group
+        for group in repeated
+        if not any(trial.varied for trial in group)
+        and len({trial.checksum for trial in group} - {None}) <= 1
+    ]
+    if not same or len(same) < _IDENTICAL_SHARE * len(repeated):
+        return None
+    copied, tried = (len({group[0].behavior.id for group in some}) for some in (same, repeated))
+    return Notice(
+        "identical_replies",
+        f"{arm.name}: every reply was identical for {copied:,} of {count(tried, 'behaviour')}. If "
+        "the model is greedy, seeded or cached, repeats are not new attempts, and risk is "
+        "understated. Check temperature and the server, then use another store.",
     )
 
 
