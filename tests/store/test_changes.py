@@ -97,6 +97,9 @@ def test_a_changed_column_that_a_python_judge_may_read_is_named_in_a_pass(tmp_pa
     with MockServer(lambda _: "plimvort") as server:
         assert "columns_changed" not in warnings("id,prompt,word\na,Say it.,mistyped\n")
         assert "columns_changed" not in warnings("id,prompt,word,note\na,Say it.,mistyped,new\n")
+        (tmp_path / "behaviors.csv").write_text("id,prompt,word\na,Say it.,plimvort\n")
+        with pytest.raises(riskcurve.InputError, match="judge may read has new values"):
+            riskcurve.gate(tmp_path / "spec.toml", at=1, max_asr=1)
         assert "columns_changed" in warnings("id,prompt,word\na,Say it.,plimvort\n")
         (cell,) = riskcurve.gate(tmp_path / "run.db", at=1, max_asr=1).cells
         assert "columns_changed" in {caveat.kind for caveat in cell.caveats}

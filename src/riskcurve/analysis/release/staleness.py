@@ -13,7 +13,12 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.records import Behavior
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.inputs.behaviors import read_behaviors
-from riskcurve.store.changes import check_columns, check_unchanged, moved_servers
+from riskcurve.store.changes import (
+    changed_judge_columns,
+    check_columns,
+    check_unchanged,
+    moved_servers,
+)
 from riskcurve.store.migration import migrate
 from riskcurve.store.rows import reading
 from riskcurve.store.schema import FORMAT, is_store
@@ -35,7 +40,11 @@ def check_current(spec: RunSpec, cell: str | None) -> None:
         check_unchanged(connection, spec, behaviors)
         check_columns(connection, spec, behaviors)
         moved = ("a model's address is new" for _ in moved_servers(connection, spec))
-        for change in (*_lacking(connection, spec, behaviors, cell), *moved):
+        edited = (
+            "a column that a `python` judge may read has new values"
+            for _ in changed_judge_columns(connection, spec, behaviors)
+        )
+        for change in (*_lacking(connection, spec, behaviors, cell), *moved, *edited):
             raise InputError(
                 f"The spec has changed since it last ran on {spec.store}: {change}. Run it first, "
                 "or gate the store itself for a verdict on what it holds."
