@@ -67,6 +67,8 @@ def skipped_text(folder: Path, skipped: Sequence[Path]) -> str:
     """A sentence on the files of a folder that were not read."""
     names = [str(path.relative_to(folder)) for path in sorted(skipped)[:_NAMED]]
     more = f" and {len(skipped) - _NAMED:,} more" if len(skipped) > _NAMED else ""
+    if any(path.is_dir() for path in skipped):
+        return f"Skipped what is hidden or holds no log of attacks: {', '.join(names)}{more}."
     return (
         f"Skipped {count(len(skipped), 'file')} with no log of attacks: {', '.join(names)}{more}."
     )
