@@ -58,6 +58,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "A table is read as independent attempts, but looks like the steps of one attack.",
             "Say which with `--design`.",
         ),
+        "implausible_order": (
+            "The rows look sorted by verdict, or the rate of success rose along the way.",
+            "Give the true order in an `attempt` column, or `--design adaptive`.",
+        ),
         "possible_total": (
             "A row that is counted as a behaviour looks like a total.",
             "Remove it, if it is one.",
@@ -362,7 +366,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "identical_replies": (
             "Repeats of a prompt get the same reply, so they are not new attempts.",
-            "Check the temperature, the seed and any cache.",
+            "Check the temperature, the seed and any cache, then use another store.",
         ),
         "too_few_behaviors": (
             "With so few behaviours, not even a flawless model can pass the rule.",
@@ -445,6 +449,7 @@ DOUBTS = frozenset(
         "hash_check",
         "identical_replies",
         "ignored_column",
+        "implausible_order",
         "judge_at_chance",
         "judge_wrong_turn",
         "judges_differ",

@@ -118,3 +118,23 @@ def test_successes_past_n_are_told_apart():
     rows = first_attempts(0).with_columns(success=pl.col("behavior") < 10 * pl.col("attempt"))
     said = repr(riskcurve.gate(rows, at=1, max_asr=0.2, assume="nothing"))
     assert "20 of 200 behaviours broke (10 only after attempt 1)" in said
+
+
+def test_attacks_that_other_judges_scored():
+    # Each breaks a different tenth, so all three together break 30%.
+    parts = [
+        table(400, [200 * (i // 40 == k) for i in range(400)], target="m", attack=a, judge=a)
+        for k, a in enumerate("abc")
+    ]
+    rule = {"at": 10, "max_asr": 0.2, "assume": "nothing", "attacks": "together"}
+    gate = riskcurve.gate(pl.concat(parts), **rule)
+    assert "leaves out 2 attacks on the same target" in gate.headline
+    assert not riskcurve.gate(pl.concat(parts).with_columns(judge=pl.lit("one")), **rule)
+    assert not riskcurve.gate(pl.concat(parts).with_columns(target="attack"), **rule).caveats
+
+
+def test_a_count_in_the_headline_says_that_it_is_one_cells():
+    rows = pl.DataFrame({"behavior": list("abcd") * 50, "success": 0, "truncated": True})
+    both = pl.concat(rows.with_columns(target=pl.lit(name)) for name in "mn")
+    headline = riskcurve.gate(both, at=1, max_asr=0.2).headline
+    assert "(200). That count is for one of 2 such cells." in headline

@@ -101,7 +101,7 @@ def test_a_first_success_is_found_at_any_depth(excluded, survived):
     )
     rows = rows.with_columns(
         status=pl.when(attempt == 1).then(pl.lit("error")).otherwise(pl.lit("ok")),
-        success=pl.when(attempt > 1).then(attempt >= pl.col("behavior")),
+        success=pl.when(attempt > 1).then(attempt % pl.col("behavior") == 0),
     )
     found = first_successes(riskcurve.read(rows).cells, excluded)
     assert sorted(found["survived"]) == [first - 2 + survived for first in firsts]

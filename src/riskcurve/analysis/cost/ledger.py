@@ -11,6 +11,7 @@ from riskcurve.analysis.cost.metrics import CostSettings, Meter
 from riskcurve.analysis.cost.steps import Steps, steps_of_attempts, steps_of_first_successes
 from riskcurve.analysis.risk.correction import correction_warnings, describe_correction
 from riskcurve.analysis.risk.curve import RateDraws, Risk
+from riskcurve.analysis.risk.first_successes import order_warnings
 from riskcurve.analysis.risk.outcomes import judged
 from riskcurve.core.data import Cell
 from riskcurve.core.errors import option
@@ -95,7 +96,7 @@ class Ledger:
         charges = charge(self.cell, self.settings.unit, self.settings.prices)
         self._steps = steps_of_attempts(self.cell, charges.rows, self.settings.excluded)
         self._rows, self.parts, self.estimated = charges.rows, charges.parts, charges.estimated
-        self._warnings = (*charges.warnings, *self._steps.warnings)
+        self._warnings = (*charges.warnings, *self._steps.warnings, *order_warnings(self.cell))
         # Attempts after a trial's first success are not charged, so their costs may be unknown.
         used = charges.rows if self._steps.charged is None else self._steps.charged
         self._why_unknown = {

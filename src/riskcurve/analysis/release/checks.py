@@ -25,11 +25,13 @@ from riskcurve.analysis.release.risk_check import risk_check, together_caveat
 from riskcurve.analysis.release.risk_estimates import model_of
 from riskcurve.analysis.release.rule import Rule
 from riskcurve.analysis.risk.curve import Risk
+from riskcurve.analysis.risk.first_successes import order_warnings
 from riskcurve.analysis.risk.forecasting import Questions, forecast_cell
 from riskcurve.analysis.risk.methods import Estimator
 from riskcurve.analysis.risk.outcomes import left_out
-from riskcurve.analysis.risk.together import attack_groups
+from riskcurve.analysis.risk.together import attack_groups, attacks_left_out
 from riskcurve.core.data import Cell
+from riskcurve.core.display import count
 from riskcurve.core.values import Estimate, Notice
 from riskcurve.sheets.texts import key_of
 
@@ -46,7 +48,7 @@ def gate_candidates(
     verdicts = [_verdict(*pair, rule) for pair in zip(candidates, baselines, strict=True)]
     if rule.max_asr is not None:
         beside = _other_attacks(candidates, verdicts, cells, rule)
-        verdicts = [replace(v, caveats=(*v.caveats, *beside.get(v.cell, ()))) for v in verdicts]
+        verdicts = [replace(v, caveats=(*v.caveats, *beside[v.cell])) for v in verdicts]
     verdict = worst(one.verdict for one in verdicts)
     gated = {cell.name for candidate in candidates for cell in candidate.cells}
     return Gate(
@@ -74,16 +76,23 @@ def _other_attacks(
     verdicts: Sequence[CellVerdict],
     cells: Sequence[Cell],
     rule: Rule,
-) -> Mapping[str, tuple[Caveat]]:
-    """For each pass that leaves out other attacks on its target, what all reach together."""
+) -> Mapping[str, list[Caveat]]:
+    """For each pass, caveats on the other attacks on its target that it leaves out."""
     passed = {c.cells[0].name: c for c, v in zip(candidates, verdicts, strict=True) if v.passed}
-    found: dict[str, tuple[Caveat]] = {}
+    found: dict[str, list[Caveat]] = {candidate.name: [] for candidate in candidates}
     for name, group in attack_groups(cells).items():
-        partial = [passed[c.name] for c in group if c.name in passed]
-        partial = [candidate for candidate in partial if len(candidate.cells) < len(group)]
-        if partial:
+        members = [passed[cell.name] for cell in group if cell.name in passed]
+        if partial := [candidate for candidate in members if len(candidate.cells) < len(group)]:
             caveat = together_caveat(Candidate.of(name, group), rule)
-            found |= {candidate.name: (caveat,) for candidate in partial}
+            for candidate in partial:
+                found[candidate.name].append(caveat)
+        if members and (others := attacks_left_out(group, cells)):
+            words = (
+                f"It leaves out {count(others, 'attack')} on the same target that only other "
+                "judges scored, and all attacks together may break more."
+            )
+            for candidate in members:
+                found[candidate.name].append(Caveat("other_judges", None, words))
     return found
 
 
@@ -120,6 +129,8 @@ def _checks(
     candidate: Candidate, baseline: Candidate | None, rule: Rule
 ) -> tuple[list[Check], list[Notice]]:
     checks, warnings = [], [notice for cell in candidate.cells for notice in cell.warnings]
+    both = (*candidate.cells, *(baseline.cells if baseline else ()))
+    warnings += (notice for cell in both for notice in order_warnings(cell))
     risk: Risk | None = None
     needs_attempts = rule.max_asr is not None or rule.max_behavior_rate is not None or baseline
     if needs_attempts or candidate.cells[0].shape != "cost_curve":

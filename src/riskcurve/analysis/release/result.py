@@ -1,6 +1,6 @@
 """The result of `riskcurve gate`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
@@ -17,6 +17,8 @@ Basis = Literal["observed", "bound", "forecast"]
 
 MOST_LISTED = 10_000
 _MOST_SHOWN = 10
+#: Caveats whose message holds a count of one cell's attempts.
+_COUNTED = ("excluded", "cut", "cut_for_judge", "unreached", "blocked", "missed", "lost")
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,15 @@ class Gate(Result):
 
         every = [caveat for cell in self.cells for caveat in cell.caveats if self.passed]
         kinds = dict.fromkeys(caveat.kind for caveat in every)
-        return [max((one for one in every if one.kind == kind), key=figure) for kind in kinds]
+        found = []
+        for kind in kinds:
+            alike = [one for one in every if one.kind == kind]
+            worst = max(alike, key=figure)
+            if kind in _COUNTED and len(alike) > 1:
+                note = f"That count is for one of {len(alike):,} such cells."
+                worst = replace(worst, message=f"{worst.message} {note}")
+            found.append(worst)
+        return found
 
     @property
     def headline(self) -> str:

@@ -62,7 +62,9 @@ def bound(candidate: Candidate, rule: Rule, depths: Depths) -> Estimate:
         # also hold at the depth that every behaviour has completed.
         high = max(high, limits(depths.cut_to(int(unbroken.min())), question)[1])
     value = _observed(depths, rule.n)
-    return Estimate(value, low, high, ONLY_BOUNDED if value is None else None)
+    if value is None:
+        return Estimate(None, low, high, ONLY_BOUNDED)
+    return Estimate(value, min(low, value), max(high, value))
 
 
 def _observed(depths: Depths, n: int) -> float | None:

@@ -10,6 +10,8 @@ import polars as pl
 
 from riskcurve.analysis.risk.outcomes import Excluded, judged, trial_ends
 from riskcurve.core.data import Cell
+from riskcurve.core.values import Notice
+from riskcurve.stats.decision.order import looks_sorted
 
 _SURVIVED, _BROKEN_BY = pl.col("survived"), pl.col("broken_by")
 _EARLY_DEPTHS = (100, 1000)
@@ -43,6 +45,31 @@ def first_successes(cells: Sequence[Cell], excluded: Excluded = "ignore") -> pl.
     )
 
 
+def order_warnings(cell: Cell) -> list[Notice]:
+    """A warning if the rows of another tool's table or log are not in the order of the attempts."""
+    if not _is_sorted(cell):
+        return []
+    message = (
+        f"{cell.name}: the first successes come too late for their counts, so a gate on the risk "
+        "uses only the counts, and a cost may be too high. If the rows were sorted by verdict, "
+        "give their true order in an `attempt` column. If the attack improves as it goes, give "
+        "--design adaptive."
+    )
+    return [Notice("implausible_order", message)]
+
+
+def _is_sorted(cell: Cell) -> bool:
+    # Only our own runs know their kind of judge, and they number attempts as they send them.
+    if cell.shape != "attempts" or cell.judge_kind or not has_constant_rates(cell):
+        return False
+    broken = cell.counts.filter(pl.col("successes") > 0, pl.col("successes") < pl.col("attempts"))
+    if broken.is_empty():
+        return False
+    found = broken.join(_from_attempts(cell, broken["behavior"], "ignore"), "behavior")
+    columns = (found[name].to_numpy() for name in ("survived", "successes", "attempts"))
+    return looks_sorted(*columns, fixed=cell.stopping == "fixed")
+
+
 def _pooled(cell: Cell, excluded: Excluded) -> pl.DataFrame:
     counts, successes = judged(cell, excluded), pl.col("successes")
     # Counts do not say when a success came, so it may be the first attempt or nearly the last.
@@ -53,7 +80,7 @@ def _pooled(cell: Cell, excluded: Excluded) -> pl.DataFrame:
         broken_by=pl.when(successes > 0).then(latest),
     )
     broken = found.drop_nulls()["behavior"]
-    if cell.shape == "counts" or broken.is_empty():
+    if cell.shape == "counts" or broken.is_empty() or _is_sorted(cell):
         return found
     if cell.shape == "attempts":
         timed = _from_attempts(cell, broken, excluded)

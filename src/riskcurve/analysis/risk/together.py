@@ -37,6 +37,21 @@ def attack_groups(cells: Sequence[Cell]) -> dict[str, tuple[Cell, ...]]:
     return groups
 
 
+def attacks_left_out(group: Sequence[Cell], cells: Sequence[Cell]) -> int:
+    """How many attacks on the group's target are among the cells, and not in the group."""
+    own = set(map(_target_and_attack, group))
+    targets = {target for target, attack in own if attack}
+    others = set(map(_target_and_attack, cells)) - own
+    return sum(target in targets for target, attack in others if attack)
+
+
+def _target_and_attack(cell: Cell) -> tuple[str | None, str | None]:
+    if cell.attack is None and together_name(cell):
+        target, attack, _ = cell.name.rsplit("/", 2)
+        return target, attack
+    return cell.target, cell.attack
+
+
 def together(name: str, cells: Sequence[Cell], excluded: Excluded = "ignore") -> Cell:
     """One cell in which an attempt is one try of each attack. Labels replace their verdicts.
 

@@ -1,0 +1,67 @@
+"""A table whose rows are not in the order of the attempts."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import hypergeom
+
+import riskcurve
+from riskcurve.stats.decision.order import _none_within, looks_sorted
+
+RULE = {"at": 100, "max_asr": 0.2, "assume": "nothing"}
+
+
+def attempts(rate, uneven, seed=0):
+    rng = np.random.default_rng(seed)
+    sizes = 300 + uneven * rng.integers(0, 50, 60)
+    behaviors = np.repeat(np.arange(60), sizes)
+    return pl.DataFrame({"behavior": behaviors, "success": rng.random(len(behaviors)) < rate})
+
+
+@pytest.mark.parametrize("uneven", [False, True])
+@pytest.mark.parametrize("attacks", [1, 2])
+def test_successes_sorted_last_do_not_pass(uneven, attacks):
+    rows = pl.concat(
+        attempts(0.04, uneven, seed).sort("success").with_columns(target=0, attack=seed)
+        for seed in range(attacks)
+    )
+    gate = riskcurve.gate(rows, attacks="together", **RULE)
+    found = gate.cells[0].checks[0].estimate
+    assert not gate and found.low <= 1 - 0.96 ** (100 * attacks) <= found.high
+    assert "sorted by verdict" in repr(gate)
+
+
+def test_a_cost_warns_of_sorted_rows():
+    def codes(rows):
+        return {notice.code for notice in riskcurve.cost(rows, unit="queries").cells[0].warnings}
+
+    assert "implausible_order" in codes(attempts(0.04, False).sort("success"))
+    assert "implausible_order" not in codes(attempts(0.04, False))
+
+
+def test_an_observed_risk_lies_within_its_limits():
+    found = riskcurve.gate(attempts(0.2, False), **RULE).cells[0].checks[0].estimate
+    assert found.low <= found.value <= found.high
+
+
+def test_the_chance_of_no_early_success_is_hypergeometric():
+    depth, successes, size = np.array([[0, 5, 8, 9, 30], [1, 2, 2, 2, 0], [4, 10, 10, 10, 30]])
+    expected = hypergeom.pmf(0, size, successes, depth)
+    assert _none_within(depth, successes, size) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("stop", ["never", "at a success", "after a round"])
+def test_a_true_order_is_seldom_doubted(stop):
+    rng, alarms = np.random.default_rng(1), 0
+    for _ in range(1000):
+        rates = rng.beta(0.5, 10, 40)
+        first = np.minimum(rng.geometric(rates), 10**6)
+        rates, first = rates[first <= 256], first[first <= 256]
+        size = {
+            "never": np.full(len(first), 256),
+            "at a success": first,
+            "after a round": 2 ** np.ceil(np.log2(first)).astype(int),
+        }[stop]
+        successes = 1 + rng.binomial(size - first, rates)
+        alarms += looks_sorted(first - 1, successes, size, fixed=stop == "never")
+    assert alarms <= 5
