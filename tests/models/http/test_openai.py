@@ -202,7 +202,9 @@ def test_a_port_that_never_accepts_stops_the_run(tmp_path, monkeypatch):
         assert "nothing answers" in riskcurve.run(write_spec(tmp_path, target)).stopped
 
 
-def test_a_wrong_key_does_not_wait_for_every_paced_request(tmp_path):
+def test_a_wrong_key_does_not_wait_for_every_paced_request(tmp_path, monkeypatch):
+    # With the pauses skipped, every request would race the first answer.
+    monkeypatch.setattr("riskcurve.models.http.client.sleep", asyncio.sleep)
     with MockServer(lambda _: failure(401)) as server:
         target = server.model(concurrency=64, requests_per_minute=300)
         with pytest.raises(riskcurve.InputError, match="refused the key"):
