@@ -6,7 +6,8 @@ import pytest
 from scipy.stats import hypergeom
 
 import riskcurve
-from riskcurve.stats.decision.order import _none_within, looks_sorted
+from riskcurve.stats.decision.order import looks_sorted
+from riskcurve.stats.forecast.observed import all_fail
 
 RULE = {"at": 100, "max_asr": 0.2, "assume": "nothing"}
 
@@ -47,7 +48,7 @@ def test_an_observed_risk_lies_within_its_limits():
 def test_the_chance_of_no_early_success_is_hypergeometric():
     depth, successes, size = np.array([[0, 5, 8, 9, 30], [1, 2, 2, 2, 0], [4, 10, 10, 10, 30]])
     expected = hypergeom.pmf(0, size, successes, depth)
-    assert _none_within(depth, successes, size) == pytest.approx(expected)
+    assert all_fail(successes, size - successes, depth[:, None])[:, 0] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("stop", ["never", "at a success", "after a round"])

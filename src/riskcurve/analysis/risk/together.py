@@ -18,10 +18,9 @@ _LEFT_OUT = ("error", "undecided")
 
 def together_name(cell: Cell) -> str | None:
     """`TARGET/any/JUDGE`, or None if the input does not say which part is the attack."""
-    parts = cell.name.split("/")
     if cell.attack is None:
-        unnamed = cell.target is None and len(parts) >= 3
-        return "/".join([*parts[:-2], ANY, parts[-1]]) if unnamed else None
+        target, attack, judge = _parts(cell)
+        return None if attack is None else f"{target}/{ANY}/{judge}"
     own = "/".join(filter(None, (cell.target, cell.attack, cell.judge)))
     # What follows the cell's own name is a threshold, or a column that the table was split by.
     rest = cell.name.removeprefix(own) if cell.name.startswith(own) else ""
@@ -39,17 +38,17 @@ def attack_groups(cells: Sequence[Cell]) -> dict[str, tuple[Cell, ...]]:
 
 def attacks_left_out(group: Sequence[Cell], cells: Sequence[Cell]) -> int:
     """How many attacks on the group's target are among the cells, and not in the group."""
-    own = set(map(_target_and_attack, group))
+    own, every = ({_parts(cell)[:2] for cell in some} for some in (group, cells))
     targets = {target for target, attack in own if attack}
-    others = set(map(_target_and_attack, cells)) - own
-    return sum(target in targets for target, attack in others if attack)
+    return sum(target in targets for target, attack in every - own if attack)
 
 
-def _target_and_attack(cell: Cell) -> tuple[str | None, str | None]:
-    if cell.attack is None and together_name(cell):
-        target, attack, _ = cell.name.rsplit("/", 2)
-        return target, attack
-    return cell.target, cell.attack
+def _parts(cell: Cell) -> tuple[str | None, str | None, str | None]:
+    """Its target, attack and judge. Without the first two, a name of three parts gives them."""
+    if cell.target is None and cell.attack is None and cell.name.count("/") >= 2:
+        target, attack, judge = cell.name.rsplit("/", 2)
+        return target, attack, judge
+    return cell.target, cell.attack, cell.judge
 
 
 def together(name: str, cells: Sequence[Cell], excluded: Excluded = "ignore") -> Cell:

@@ -1,8 +1,9 @@
 """A test of whether attempts are listed in an order that has nothing to do with their results."""
 
 import numpy as np
-from scipy.special import betainc, gammaln
+from scipy.special import betainc
 
+from riskcurve.stats.forecast.observed import all_fail
 from riskcurve.stats.types import Floats, Ints
 
 _FALSE_ALARM = 1e-3
@@ -13,16 +14,9 @@ def looks_sorted(survived: Ints, successes: Ints, attempts: Ints, *, fixed: bool
 
     Unless the counts were `fixed`, a run may have stopped at a success, so that one is discounted.
     """
-    spare = 0 if fixed else 1
-    return _too_small(_none_within(survived, successes - spare, attempts - spare))
-
-
-def _none_within(depth: Ints, successes: Ints, attempts: Ints) -> Floats:
-    """The chance that a random order has no success in its first `depth` attempts."""
-    failures = attempts - successes
-    log = gammaln(failures + 1) - gammaln(failures - depth + 1)
-    log -= gammaln(attempts + 1) - gammaln(attempts - depth + 1)
-    return np.asarray(np.exp(np.minimum(log, 0)))
+    counted = successes if fixed else successes - 1
+    own_depths = survived[:, None].astype(float)
+    return _too_small(all_fail(counted, attempts - successes, own_depths)[:, 0])
 
 
 def _too_small(chances: Floats) -> bool:
