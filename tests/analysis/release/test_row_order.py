@@ -66,3 +66,13 @@ def test_a_true_order_is_seldom_doubted(stop):
         successes = 1 + rng.binomial(size - first, rates)
         alarms += looks_sorted(first - 1, successes, size, fixed=stop == "never")
     assert alarms <= 5
+
+
+def test_sorted_rows_do_not_pass_beside_an_adaptive_attack():
+    rows = attempts(0.04, False).sort("success")
+    rows = rows.with_columns(target=0, attempt=pl.int_range(1, pl.len() + 1).over("behavior"))
+    leaky = rows.with_columns(attack=0, design=pl.lit("independent"))
+    held = rows.with_columns(success=False, attack=1, design=pl.lit("adaptive"))
+    gate = riskcurve.gate(pl.concat([leaky, held]), attacks="together", **RULE)
+    found = gate.cells[0].checks[0].estimate
+    assert not gate and found.low <= 1 - 0.96**100 <= found.high

@@ -126,7 +126,7 @@ def _from_trials(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _by_trial(cell: Cell, excluded: Excluded) -> pl.DataFrame:
-    if cell.shape == "counts":
+    if cell.shape == "counts" or _is_sorted(cell):
         return _pooled(cell, excluded).with_columns(trial=pl.lit(0, pl.Int64))
     broken, length = pl.col("broken"), pl.col("length")
     return trial_ends(cell, excluded).select(
