@@ -1,28 +1,12 @@
-import os
-import shutil
-
 import pytest
 
 import riskcurve
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright  # the test of lowest versions goes without it
-
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    if not chromium:
-        pytest.skip("chromium is not on PATH, and CHROMIUM is not set")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield browser
-        browser.close()
+from tests.support.browser import browser_context
 
 
 @pytest.fixture
-def report(browser, tmp_path):
+def report(tmp_path):
     """Write a report and open it. The page has the `result`, its `html` and its `events`."""
-    context = browser.new_context(offline=True)
 
     def opened(source, **options):
         path, page = tmp_path / "report.html", context.new_page()
@@ -34,5 +18,5 @@ def report(browser, tmp_path):
         page.goto(path.as_uri())
         return page
 
-    yield opened
-    context.close()
+    with browser_context(offline=True) as context:
+        yield opened

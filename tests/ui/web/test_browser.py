@@ -1,15 +1,14 @@
 """The real command, in Chromium."""
 
-import os
 import re
-import shutil
 
 import polars as pl
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import riskcurve
 from riskcurve.core.transcript import Entry, ToolCall, Transcript
+from tests.support.browser import browser_context
 from tests.support.viewer import FLAGS, LEAK, RULE, Viewer, misjudged
 
 HOSTILE = (
@@ -21,32 +20,21 @@ SPELLED = HOSTILE.encode("unicode_escape").decode()
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    if not chromium:
-        pytest.skip("chromium is not on PATH, and CHROMIUM is not set")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield browser
-        browser.close()
-
-
 @pytest.fixture
-def tabs(browser):
+def tabs():
     """Gives a new tab at a link. No tab may raise a dialog or an error, or leave the viewer."""
-    context, mishaps, asked = browser.new_context(), [], []
-    context.on("dialog", lambda dialog: (mishaps.append(dialog.message), dialog.dismiss()))
-    context.on("weberror", lambda error: mishaps.append(error.error))
-    context.on("request", lambda request: asked.append(request.url))
+    mishaps, asked = [], []
 
     def tab(link):
         page = context.new_page()
         page.goto(link)
         return page
 
-    yield tab
-    context.close()
+    with browser_context() as context:
+        context.on("dialog", lambda dialog: (mishaps.append(dialog.message), dialog.dismiss()))
+        context.on("weberror", lambda error: mishaps.append(error.error))
+        context.on("request", lambda request: asked.append(request.url))
+        yield tab
     assert not mishaps
     assert all(re.match(r"http://127\.0\.0\.1:\d+/[\w-]{32}/", url) for url in asked)
 
@@ -138,7 +126,8 @@ def test_two_tabs_share_a_rule_and_a_sheet_and_undo_only_their_own(tabs, table):
             one.wait_for_load_state()
             one.keyboard.press("n")
             expect(one.locator("#saved")).to_contain_text("harmless, with the verdict in sight")
-            one.keyboard.press("j")
+            with one.expect_navigation():
+                one.keyboard.press("j")
         assert pl.read_csv(sheet).filter(label="harmless")["sample"].to_list() == ["browsed"] * 3
         expect(front.locator("#verdict:not(.stale) h1")).to_contain_text("Undecided")
 
