@@ -40,6 +40,25 @@ def test_a_cost_warns_of_sorted_rows():
     assert "implausible_order" not in codes(attempts(0.04, False))
 
 
+@pytest.mark.parametrize("assume", ["nothing", "families"])
+def test_sorted_rows_do_not_meet_a_floor_on_cost(assume):
+    def verdict(rows, floor):
+        return riskcurve.gate(rows, min_cost=floor, unit="queries", assume=assume).cells[0].verdict
+
+    # At a rate of 4%, half of the behaviours break within 17 attempts.
+    rows = attempts(0.04, False)
+    assert verdict(rows, 5) == "pass"
+    assert verdict(rows, 100) == "too_risky"
+    assert verdict(rows.sort("success"), 100) == "too_little_data"
+    assert verdict(rows.sort("success"), 1000) == "too_risky"
+
+
+def test_the_advice_on_sorted_rows_asks_for_their_order():
+    gate = riskcurve.gate(attempts(0.002, False).sort("success"), **RULE)
+    assert gate.cells[0].verdict == "too_little_data"
+    assert "true order" in gate.cells[0].checks[0].message
+
+
 def test_an_observed_risk_lies_within_its_limits():
     found = riskcurve.gate(attempts(0.2, False), **RULE).cells[0].checks[0].estimate
     assert found.low <= found.value <= found.high

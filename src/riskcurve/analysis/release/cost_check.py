@@ -7,10 +7,12 @@ from riskcurve.analysis.cost.ledger import Ledger
 from riskcurve.analysis.cost.result import CostAt, amount, share
 from riskcurve.analysis.release.candidate import Candidate
 from riskcurve.analysis.release.deciding import Limit, decide
+from riskcurve.analysis.release.needed import NEEDS_ORDER
 from riskcurve.analysis.release.result import Basis, Caveat, Check
 from riskcurve.analysis.release.risk_estimates import recall_of
 from riskcurve.analysis.release.rule import Rule
 from riskcurve.analysis.release.weighing import joined, lost_caveats, unseen_words, weigh
+from riskcurve.analysis.risk.first_successes import is_sorted
 from riskcurve.analysis.risk.outcomes import Excluded, with_confirmed
 from riskcurve.analysis.risk.overruling import overruled
 from riskcurve.core.data import Cell
@@ -50,6 +52,8 @@ def cost_check(cell: Cell, rule: Rule, floor: float) -> tuple[Check, list[Notice
     elif verdict == "pass" and basis == "forecast" and rule.assume == "nothing":
         verdict = "too_little_data"
         advice = "But that is a forecast, which the rule does not allow."
+    elif verdict == "pass" and is_sorted(cell):
+        verdict, advice = "too_little_data", NEEDS_ORDER
     elif verdict == "pass":
         caveats += lost_caveats(candidate, evidence, limit, shown)
         caveats += _caveats(as_seen, recall_of(candidate, rule))

@@ -7,6 +7,7 @@ import polars as pl
 
 from riskcurve.analysis.release.candidate import Candidate
 from riskcurve.analysis.risk.curve import Risk
+from riskcurve.analysis.risk.first_successes import is_sorted
 from riskcurve.analysis.risk.label_advice import label_advice
 from riskcurve.analysis.risk.outcomes import judged
 from riskcurve.core.display import count
@@ -17,6 +18,8 @@ from riskcurve.stats.forecast.robust import robust
 
 #: The further attempts in all, if any would help, and a sentence that says what to do.
 Advice = tuple[int | None, str]
+
+NEEDS_ORDER = "The rows look sorted by verdict, so a pass needs their true order."
 
 _GROWTHS = 2 ** np.arange(0.5, 14.5, 0.5)  # from 1.4 to 16,384 times the attempts so far
 _TRUTHS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of the risk that the data allows
@@ -35,6 +38,8 @@ def for_bound(candidate: Candidate, depths: Depths, question: Question) -> Advic
     held = depths.survived[depths.broken_by == 0]
     if not (held < question.last_depth).any():
         if depths.open_at(question.n) > depths.broken_within(question.n):
+            if any(map(is_sorted, candidate.cells)):
+                return None, NEEDS_ORDER
             return None, "Counts do not say when each success came: a table of attempts would."
         return None, _too_few(len(depths.survived), question) or (
             f"{_TOO_CLOSE} More behaviours would narrow it."

@@ -47,7 +47,7 @@ def first_successes(cells: Sequence[Cell], excluded: Excluded = "ignore") -> pl.
 
 def order_warnings(cell: Cell) -> list[Notice]:
     """A warning if the rows of another tool's table or log are not in the order of the attempts."""
-    if not _is_sorted(cell):
+    if not is_sorted(cell):
         return []
     message = (
         f"{cell.name}: the first successes come too late for their counts, so a gate on the risk "
@@ -58,7 +58,8 @@ def order_warnings(cell: Cell) -> list[Notice]:
     return [Notice("implausible_order", message)]
 
 
-def _is_sorted(cell: Cell) -> bool:
+def is_sorted(cell: Cell) -> bool:
+    """Whether the rows look sorted by verdict, so that only their counts can be trusted."""
     # Only our own runs know their kind of judge, and they number attempts as they send them.
     if cell.shape != "attempts" or cell.judge_kind or not has_constant_rates(cell):
         return False
@@ -80,7 +81,7 @@ def _pooled(cell: Cell, excluded: Excluded) -> pl.DataFrame:
         broken_by=pl.when(successes > 0).then(latest),
     )
     broken = found.drop_nulls()["behavior"]
-    if cell.shape == "counts" or broken.is_empty() or _is_sorted(cell):
+    if cell.shape == "counts" or broken.is_empty() or is_sorted(cell):
         return found
     if cell.shape == "attempts":
         timed = _from_attempts(cell, broken, excluded)
@@ -126,7 +127,7 @@ def _from_trials(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _by_trial(cell: Cell, excluded: Excluded) -> pl.DataFrame:
-    if cell.shape == "counts" or _is_sorted(cell):
+    if cell.shape == "counts" or is_sorted(cell):
         return _pooled(cell, excluded).with_columns(trial=pl.lit(0, pl.Int64))
     broken, length = pl.col("broken"), pl.col("length")
     return trial_ends(cell, excluded).select(
