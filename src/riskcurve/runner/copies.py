@@ -5,13 +5,10 @@ from collections.abc import Sequence
 
 from riskcurve.core.display import count
 from riskcurve.core.values import Notice
+from riskcurve.stats.decision.repeats import IDENTICAL_SHARE, unvaried
 from riskcurve.store.register import Arm
 from riskcurve.store.trials import Trial
 
-_FEWEST_REPLIES = 4
-_MANY_TRIALS = 20
-#: A well-trained model refuses some requests in the same words every time, but not nearly all.
-_IDENTICAL_SHARE = 0.9
 _CLEAR_EXCESS = 0.05
 _FALSE_ALARM = 1e-4
 
@@ -40,21 +37,17 @@ def earlier_copies(arm: Arm) -> Notice:
 
 def _unvaried(arm: Arm, groups: Sequence[Sequence[Trial]]) -> Notice | None:
     """A warning if nearly every group of trials, each on one behaviour, got only one reply."""
-    sizes = [(group, sum(trial.replies for trial in group)) for group in groups]
-    repeated = [group for group, replies in sizes if replies >= _FEWEST_REPLIES]
-    # With many behaviours, a rule may pass on two or three attempts of each.
-    twice = [group for group, replies in sizes if replies > 1]
-    if len(twice) >= max(_MANY_TRIALS, 2 * len(repeated)):
-        repeated = twice
-    same = [
-        group
-        for group in repeated
-        if not any(trial.varied for trial in group)
-        and len({trial.checksum for trial in group} - {None}) <= 1
-    ]
-    if not same or len(same) < _IDENTICAL_SHARE * len(repeated):
+    same, repeated = unvaried(
+        [sum(trial.replies for trial in group) for group in groups],
+        [
+            any(trial.varied for trial in group)
+            or len({trial.checksum for trial in group} - {None}) > 1
+            for group in groups
+        ],
+    )
+    if not same:
         return None
-    copied, tried = (len({group[0].behavior.id for group in some}) for some in (same, repeated))
+    copied, tried = (len({groups[i][0].behavior.id for i in some}) for some in (same, repeated))
     return Notice(
         "identical_replies",
         f"{arm.name}: every reply was identical for {copied:,} of {count(tried, 'behaviour')}. If "
@@ -71,7 +64,7 @@ def _copied_choices(arm: Arm, trials: Sequence[Trial]) -> Notice | None:
     )
     # With few requests to compare, the chance of two alike is put near a half.
     chance = (agreed + 1) / (agreed + differed + 2)
-    if copies < _IDENTICAL_SHARE * (copies + fresh) or not copies:
+    if copies < IDENTICAL_SHARE * (copies + fresh) or not copies:
         return None
     share = copies / (copies + fresh)
     # Chernoff's bound on the chance of so many copies.

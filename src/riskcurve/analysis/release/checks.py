@@ -7,6 +7,7 @@ import polars as pl
 
 from riskcurve.analysis.release.behavior_check import behavior_check
 from riskcurve.analysis.release.candidate import Candidate
+from riskcurve.analysis.release.copies import copy_warnings
 from riskcurve.analysis.release.cost_check import cost_check
 from riskcurve.analysis.release.deciding import GateVerdict, worst
 from riskcurve.analysis.release.grounds import doubt_caveats, gap_caveats, judge_words, scope_words
@@ -101,6 +102,8 @@ def _verdict(candidate: Candidate, baseline: Candidate | None, rule: Rule) -> Ce
     if candidate.cells[0].shape != "cost_curve" and not candidate.total("attempts"):
         checks = [_nothing_judged(candidate, check, rule) for check in checks]
     verdict = worst(check.verdict for check in checks)
+    if verdict == "pass":  # it reads every reply, and copies matter only to a pass
+        warnings += (notice for cell in candidate.cells for notice in copy_warnings(cell))
     caveats = [*(one for check in checks for one in check.caveats), *gap_caveats(candidate, rule)]
     caveats += doubt_caveats(warnings)
     redo = any(check.verdict == "too_many_excluded" for check in checks)
