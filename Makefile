@@ -47,9 +47,8 @@ test-lowest:
 test-wheel: .venv/dev
 	scripts/test-wheel.sh
 
-# A test may have to download its model, so it gets longer than the others.
 test-live: .venv-live/ready
-	$(LIVE)/pytest --quiet -o faulthandler_timeout=1200 -m live -rs tests/live
+	$(LIVE)/pytest --quiet -m live -rs tests/live
 
 demo-live: .venv-live/ready
 	$(LIVE)/riskcurve run examples/small.toml
