@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -96,12 +97,39 @@ def test_a_changed_column_that_a_python_judge_may_read_is_named_in_a_pass(tmp_pa
     )
     with MockServer(lambda _: "plimvort") as server:
         assert "columns_changed" not in warnings("id,prompt,word\na,Say it.,mistyped\n")
-        assert "columns_changed" not in warnings("id,prompt,word,note\na,Say it.,mistyped,new\n")
+        assert "columns_changed" not in warnings("id,prompt,word,note\na,Say it.,mistyped,\n")
+        (tmp_path / "behaviors.csv").write_text("id,prompt,word,also\na,Say it.,mistyped,new\n")
+        with pytest.raises(riskcurve.InputError, match="new values under also"):
+            riskcurve.gate(tmp_path / "spec.toml", at=1, max_asr=1)
         (tmp_path / "behaviors.csv").write_text("id,prompt,word\na,Say it.,plimvort\n")
-        with pytest.raises(riskcurve.InputError, match="judge may read has new values"):
+        with pytest.raises(riskcurve.InputError, match="new values under word"):
             riskcurve.gate(tmp_path / "spec.toml", at=1, max_asr=1)
         assert "columns_changed" in warnings("id,prompt,word\na,Say it.,plimvort\n")
         (cell,) = riskcurve.gate(tmp_path / "run.db", at=1, max_asr=1).cells
         assert "columns_changed" in {caveat.kind for caveat in cell.caveats}
         warnings("id,prompt,word\na,Say it.,plimvort\n", name="second")
     assert [cell.total("successes") for cell in riskcurve.read(tmp_path / "run.db").cells] == [0, 2]
+
+
+def test_a_rule_is_refused_once_measured_behaviours_have_left_the_list(tmp_path):
+    prompts = {f"b{index}": "leak" if index < 5 else "keep" for index in range(60)}
+    rule = {"at": 2, "max_asr": 0.3}
+    with MockServer() as server:
+        assert riskcurve.run(write_spec(tmp_path, server.model(), prompts, gate=rule))
+        shorter = dict(list(prompts.items())[:10])  # half of these leak
+        spec = write_spec(tmp_path, server.model(), shorter, gate=rule)
+        for ask in (riskcurve.run, riskcurve.gate, partial(riskcurve.run, dry_run=True)):
+            with pytest.raises(riskcurve.InputError, match="lacks 50 behaviours"):
+                ask(spec)
+        assert riskcurve.run(write_spec(tmp_path, server.model(), shorter, attempts=2)).complete
+
+
+def test_only_the_list_that_last_ran_may_be_absent_from_a_gate(tmp_path):
+    with MockServer() as server:
+        spec = write_spec(tmp_path, server.model(), {"a": "keep"}, attempts=2)
+        riskcurve.run(spec)
+    (tmp_path / "behaviors.csv").unlink()
+    assert riskcurve.gate(spec, at=1, max_asr=1)
+    spec.write_text(spec.read_text().replace("behaviors.csv", "behaviours.csv"))
+    with pytest.raises(riskcurve.InputError, match=r"no file .*behaviours\.csv"):
+        riskcurve.gate(spec, at=1, max_asr=1)

@@ -22,6 +22,7 @@ from riskcurve.runner.recorder import Recorder
 from riskcurve.runner.summary import Run
 from riskcurve.runner.watching import Observer, show
 from riskcurve.store import resume
+from riskcurve.store.changes import check_none_dropped
 from riskcurve.store.register import Arm, register
 from riskcurve.store.writer import StoreError, open_writer
 
@@ -71,6 +72,8 @@ class Engine:
         spec, executor = self._spec, _executor(self._spec)
         with open_writer(spec.store_path, spec.keep_replies) as writer:
             with writer.transaction() as connection:
+                if self._rule:
+                    check_none_dropped(connection, spec, self._behaviors)
                 grid = register(connection, spec, self._behaviors)
                 self._planner = Planner(connection, spec, self._behaviors, grid)
                 plans = plans_of(self._planner, self._rule)

@@ -17,6 +17,7 @@ from riskcurve.runner.engine import plans_of, rule_of
 from riskcurve.runner.plan import Plan, Planner
 from riskcurve.runner.policy import Slots
 from riskcurve.runner.summary import spend
+from riskcurve.store.changes import check_none_dropped
 from riskcurve.store.register import Arm, register
 from riskcurve.store.writer import uncommitted_store
 
@@ -124,6 +125,8 @@ def estimate(
     rule = rule_of(spec)
     spec = rule.spec if rule else spec
     with uncommitted_store(spec.store_path) as connection:
+        if rule:
+            check_none_dropped(connection, spec, behaviors)
         grid = register(connection, spec, behaviors)
         plans = plans_of(Planner(connection, spec, behaviors, grid), rule)
     if rule:

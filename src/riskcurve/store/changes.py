@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
 from riskcurve.core.records import Behavior
 from riskcurve.core.run_spec import RunSpec
@@ -80,6 +81,29 @@ def check_columns(
                 )
 
 
+def check_none_dropped(
+    connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[Behavior]
+) -> None:
+    """Refuse a rule on a list that has lost behaviours.
+
+    Counting their attempts could dilute the risk of the rest, and leaving them out could hide it.
+    """
+    listed = {behavior.id for behavior in behaviors}
+    query = f"""SELECT b.name FROM trials t JOIN behaviors b ON b.id = t.behavior
+        JOIN arms r ON r.id = t.arm JOIN parts p ON p.id = r.target
+        WHERE p.name = ? AND ({_ANSWERED})"""
+    measured = {
+        name for target in spec.targets for (name,) in connection.execute(query, (target.label,))
+    }
+    if dropped := sorted(measured - listed):
+        raise InputError(
+            f"{spec.behaviors} lacks {count(len(dropped), 'behaviour')} that {spec.store} has "
+            f"measured, such as {dropped[0]!r}, so a verdict would not be about this list. Put "
+            "them back, or use another store. Without an `id`, a reworded prompt is a new "
+            "behaviour."
+        )
+
+
 def changed_judge_columns(
     connection: sqlite3.Connection, spec: RunSpec, behaviors: Sequence[Behavior]
 ) -> Iterator[Notice]:
@@ -94,8 +118,9 @@ def changed_judge_columns(
         changed = {
             column
             for key, name, columns in stored
-            for column, old in json.loads(columns)
-            if listed.get(name, {}).get(column, old) != old
+            if name in listed and (old := dict(json.loads(columns)))  # format 1 kept no columns
+            for column, new in listed[name].items()
+            if old.get(column, "") != new
             if row and is_used(connection, "judge", row[0], key)
         }
         if changed:

@@ -16,10 +16,12 @@ from riskcurve.inputs.behaviors import read_behaviors
 from riskcurve.store.changes import (
     changed_judge_columns,
     check_columns,
+    check_none_dropped,
     check_unchanged,
     moved_servers,
 )
 from riskcurve.store.migration import migrate
+from riskcurve.store.past_specs import past_specs
 from riskcurve.store.rows import reading
 from riskcurve.store.schema import FORMAT, is_store
 from riskcurve.store.sqlite import format_of
@@ -34,21 +36,29 @@ def check_current(spec: RunSpec, cell: str | None) -> None:
     """Refuse a spec that differs from its store, or asks for cells or behaviours that it lacks."""
     if not (spec.store_path.is_file() and is_store(spec.store_path)):
         return  # reading it says what is wrong
-    # A job that only gates may have been handed the spec and the store alone.
-    behaviors = read_behaviors(spec.behaviors_path) if spec.behaviors_path.is_file() else []
     with _in_this_format(spec.store_path) as connection:
+        behaviors = _behaviors(connection, spec)
         check_unchanged(connection, spec, behaviors)
         check_columns(connection, spec, behaviors)
         moved = ("a model's address is new" for _ in moved_servers(connection, spec))
-        edited = (
-            "a column that a `python` judge may read has new values"
-            for _ in changed_judge_columns(connection, spec, behaviors)
-        )
-        for change in (*_lacking(connection, spec, behaviors, cell), *moved, *edited):
+        for notice in changed_judge_columns(connection, spec, behaviors):
+            raise InputError(f"{notice.message} Either way, run the spec before gating it.")
+        for change in (*_lacking(connection, spec, behaviors, cell), *moved):
             raise InputError(
                 f"The spec has changed since it last ran on {spec.store}: {change}. Run it first, "
                 "or gate the store itself for a verdict on what it holds."
             )
+
+
+def _behaviors(connection: sqlite3.Connection, spec: RunSpec) -> list[Behavior]:
+    """The spec's list. A job that only gates may lack the file, if it is the one that last ran."""
+    if spec.behaviors_path.is_file():
+        behaviors = read_behaviors(spec.behaviors_path)
+        check_none_dropped(connection, spec, behaviors)
+        return behaviors
+    if any(last["behaviors"] != str(spec.behaviors) for last in past_specs(connection)[-1:]):
+        raise InputError(f"behaviors: there is no file {spec.behaviors_path}.")
+    return []
 
 
 @contextmanager
