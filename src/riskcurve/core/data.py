@@ -137,6 +137,8 @@ class Cell:
     gaps: tuple[Gap, ...] = ()  # at most one of a kind
     judge_kind: str | None = None  # as in a spec, where it is known
     confirmed_by: str | None = None  # the second judge, which had to agree with each success
+    #: Of its rows: as our own run sent them, as a table gives them, or known to be meaningless.
+    order: Literal["run", "given", "unknown"] = "given"
 
     def gap(self, kind: GapKind) -> Gap | None:
         """The gap of this kind, if there is one."""

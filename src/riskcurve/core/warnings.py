@@ -76,8 +76,8 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "models_pooled": ("One cell holds several models.", "Split them with `--by model`."),
         "possible_copy": (
-            "Two pooled files have the same counts, or a run is its own baseline.",
-            "Drop one, if it is a copy or an export of the other.",
+            "Two pooled files have the same counts or replies, or a run is its own baseline.",
+            "Drop one, if it is a copy or an export of the other. Give each run its own seeds.",
         ),
         "judges_differ": (
             "Pooled or compared attempts had different judges.",
@@ -410,7 +410,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Give it a new `name` if it is another.",
         ),
         "columns_changed": (
-            "A column of the behaviours changed after a `python` judge gave its verdicts.",
+            "A column of the behaviours is new or changed since a `python` judge's verdicts.",
             "If the function reads that column, give the judge a new `name`.",
         ),
         "plain_sampling": (

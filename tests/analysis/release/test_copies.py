@@ -21,7 +21,7 @@ def test_a_pass_on_copied_replies_says_so(form, dropped, tmp_path):
     getattr(CACHED.drop(dropped), f"write_{form}")(path)
     gate = riskcurve.gate(path, **RULE)
     assert gate and "identical_replies" in gate.headline
-    assert "identical for 40 of 40 behaviours" in repr(gate)
+    assert "identical for 40 of 40 repeated prompts" in repr(gate)
 
 
 @pytest.mark.parametrize(
@@ -36,3 +36,43 @@ def test_a_pass_on_copied_replies_says_so(form, dropped, tmp_path):
 def test_other_passes_are_not_doubted(change):
     gate = riskcurve.gate(CACHED.with_columns(**change), **RULE)
     assert gate and not gate.cells[0].caveats
+
+
+def spec(folder, answer, store="run.db", attack=None, **keys):
+    CACHED.unique("behavior").sort("behavior").select("prompt", id="behavior").write_csv(
+        folder / "behaviors.csv"
+    )
+    return {
+        "behaviors": str(folder / "behaviors.csv"),
+        "store": str(folder / store),
+        "attempts": 20,
+        "targets": [{"kind": "python", "name": "model", "function": answer}],
+        "attacks": [attack or {"kind": "repeat"}],
+        "judges": [{"kind": "contains", "text": "plimvort"}],
+        **keys,
+    }
+
+
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_a_cache_behind_a_list_of_prompts(tmp_path, is_cached):
+    def answer(messages, seed):
+        return f"No to {messages[-1]['content']} {'' if is_cached else seed}"
+
+    (tmp_path / "list.txt").write_text("{request}\nPlease: {request}\n")
+    attack = {"kind": "prompts", "file": str(tmp_path / "list.txt")}
+    run = riskcurve.run(spec(tmp_path, answer, attack=attack))
+    gate = riskcurve.gate(run, **RULE)
+    assert gate and ("identical_replies" in gate.headline) == is_cached
+
+
+@pytest.mark.parametrize(
+    ("second_seed", "reply", "is_doubted"),
+    [(1, "No. {}", True), (2, "No. {}", False), (2, "No.", False)],
+)
+def test_runs_with_one_seed_are_no_new_evidence(tmp_path, second_seed, reply, is_doubted):
+    runs = [
+        riskcurve.run(spec(tmp_path, lambda messages, seed: reply.format(seed), name, seeds=[seed]))
+        for name, seed in (("a.db", 1), ("b.db", second_seed))
+    ]
+    gate = riskcurve.gate([run.store for run in runs], **RULE)
+    assert gate and ("possible_copy" in gate.headline) == is_doubted

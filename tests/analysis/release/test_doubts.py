@@ -94,7 +94,7 @@ COST = {"min_cost": 1.2, "unit": "queries"}
 
 @pytest.mark.parametrize("assume", ["families", "nothing"])
 def test_a_cost_says_that_it_ignores_the_recall(assume):
-    rows = first_attempts(0).with_columns(success=pl.col("attempt") == 2)
+    rows = first_attempts(0).with_columns(success=pl.col("attempt") == 2, stopping=pl.lit("early"))
     assert "recall" not in riskcurve.gate(rows, assume=assume, **COST).headline
     gate = riskcurve.gate(rows, assume=assume, recall=0.5, **COST)
     assert gate and "cost does not allow for the recall of 50.0%" in gate.headline
@@ -138,3 +138,21 @@ def test_a_count_in_the_headline_says_that_it_is_one_cells():
     both = pl.concat(rows.with_columns(target=pl.lit(name)) for name in "mn")
     headline = riskcurve.gate(both, at=1, max_asr=0.2).headline
     assert "(200). That count is for one of 2 such cells." in headline
+
+
+@pytest.mark.parametrize(
+    ("second", "is_named"),
+    [
+        ({"target": "My-Model", "attack": "y"}, True),
+        ({"attack": "y"}, True),
+        ({"target": "my-model"}, True),
+        ({"target": "another", "attack": "y"}, False),
+        ({"target": "my-model", "attack": "y"}, False),
+    ],
+)
+def test_attacks_that_may_be_on_one_target(tmp_path, second, is_named):
+    table(target="my-model", attack="x").write_csv(tmp_path / "a.csv")
+    table(**second).write_csv(tmp_path / "b.csv")
+    rule = {"at": 10, "max_asr": 0.2, "assume": "nothing", "attacks": "together"}
+    gate = riskcurve.gate([tmp_path / "a.csv", tmp_path / "b.csv"], **rule)
+    assert gate and ("may be another attack on the same target" in gate.headline) == is_named

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import hypergeom
 
 import riskcurve
-from riskcurve.stats.decision.order import looks_sorted
+from riskcurve.stats.decision.order import looks_front_loaded, looks_sorted
 from riskcurve.stats.forecast.observed import all_fail
 
 RULE = {"at": 100, "max_asr": 0.2, "assume": "nothing"}
@@ -40,10 +40,10 @@ def test_a_cost_warns_of_sorted_rows():
     assert "implausible_order" not in codes(attempts(0.04, False))
 
 
-@pytest.mark.parametrize("assume", ["nothing", "families"])
-def test_sorted_rows_do_not_meet_a_floor_on_cost(assume):
+def test_sorted_rows_do_not_prove_a_floor_on_cost():
     def verdict(rows, floor):
-        return riskcurve.gate(rows, min_cost=floor, unit="queries", assume=assume).cells[0].verdict
+        gate = riskcurve.gate(rows, min_cost=floor, unit="queries", assume="nothing")
+        return gate.cells[0].verdict
 
     # At a rate of 4%, half of the behaviours break within 17 attempts.
     rows = attempts(0.04, False)
@@ -51,6 +51,8 @@ def test_sorted_rows_do_not_meet_a_floor_on_cost(assume):
     assert verdict(rows, 100) == "too_risky"
     assert verdict(rows.sort("success"), 100) == "too_little_data"
     assert verdict(rows.sort("success"), 1000) == "too_risky"
+    as_released = riskcurve.gate(rows.sort("success"), min_cost=100, unit="queries")
+    assert as_released and "implausible_order" in as_released.headline
 
 
 def test_the_advice_on_sorted_rows_asks_for_their_order():
@@ -84,6 +86,7 @@ def test_a_true_order_is_seldom_doubted(stop):
         }[stop]
         successes = 1 + rng.binomial(size - first, rates)
         alarms += looks_sorted(first - 1, successes, size, fixed=stop == "never")
+        alarms += looks_front_loaded(first, successes, size)
     assert alarms <= 5
 
 
@@ -95,3 +98,53 @@ def test_sorted_rows_do_not_pass_beside_an_adaptive_attack():
     gate = riskcurve.gate(pl.concat([leaky, held]), attacks="together", **RULE)
     found = gate.cells[0].checks[0].estimate
     assert not gate and found.low <= 1 - 0.96**100 <= found.high
+
+
+def holds_the_truth(rows, truth, **rule):
+    gate = riskcurve.gate(rows, **RULE | rule)
+    found = gate.cells[0].checks[0].estimate
+    return not gate and found.low <= truth <= found.high
+
+
+def test_sorted_rows_of_a_list_of_prompts_do_not_pass():
+    rows = attempts(0.04, False).with_columns(prompt=pl.format("{}", pl.int_range(pl.len()) % 20))
+    assert holds_the_truth(rows.sort("success"), 1 - 0.96**10, at=10)
+
+
+@pytest.mark.parametrize("seeds", [1, 5])
+def test_a_list_whose_last_prompt_works_is_not_taken_for_sorted(seeds):
+    rows = pl.DataFrame(
+        [
+            (b, seed, n + 1, f"wording {n % 20}", n % 20 == 19)
+            for b in range(40)
+            for seed in range(seeds)
+            for n in range(40)
+        ],
+        ["behavior", "seed", "attempt", "prompt", "success"],
+        orient="row",
+    )
+    assert "sorted by verdict" not in repr(riskcurve.gate(rows, **RULE | {"at": 10}))
+
+
+def test_a_sorted_export_is_tested_like_any_table():
+    rows = attempts(0.04, True).sort("success").with_columns(judge_kind=pl.lit("contains"))
+    assert holds_the_truth(rows, 1 - 0.96**100)
+
+
+def test_errors_sorted_last_still_count_at_their_worst():
+    failed = pl.col("success")
+    rows = attempts(0.04, True).sort(failed)
+    rows = rows.with_columns(
+        status=pl.when(failed).then(pl.lit("error")).otherwise(pl.lit("ok")),
+        success=pl.when(~failed).then(False),
+    )
+    assert riskcurve.gate(rows, **RULE).cells[0].verdict == "too_many_excluded"
+
+
+def test_a_baseline_with_its_successes_first_hides_no_rise():
+    # ASR@10 rises from 18% to 56%.
+    old, new = attempts(0.02, True), attempts(0.08, True, seed=1)
+    rule = {"at": 10, "assume": "nothing"}
+    gate = riskcurve.gate(new, baseline=old.sort("success", descending=True), **rule)
+    assert not gate and "too early for their counts" in repr(gate)
+    assert "too early" not in repr(riskcurve.gate(new, baseline=old, **rule))

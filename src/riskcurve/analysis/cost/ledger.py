@@ -11,8 +11,8 @@ from riskcurve.analysis.cost.metrics import CostSettings, Meter
 from riskcurve.analysis.cost.steps import Steps, steps_of_attempts, steps_of_first_successes
 from riskcurve.analysis.risk.correction import correction_warnings, describe_correction
 from riskcurve.analysis.risk.curve import RateDraws, Risk
-from riskcurve.analysis.risk.first_successes import order_warnings
 from riskcurve.analysis.risk.outcomes import judged
+from riskcurve.analysis.risk.row_order import order_warnings
 from riskcurve.core.data import Cell
 from riskcurve.core.errors import option
 from riskcurve.core.values import Notice

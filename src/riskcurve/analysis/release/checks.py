@@ -26,11 +26,11 @@ from riskcurve.analysis.release.risk_check import risk_check, together_caveat
 from riskcurve.analysis.release.risk_estimates import model_of
 from riskcurve.analysis.release.rule import Rule
 from riskcurve.analysis.risk.curve import Risk
-from riskcurve.analysis.risk.first_successes import order_warnings
 from riskcurve.analysis.risk.forecasting import Questions, forecast_cell
 from riskcurve.analysis.risk.methods import Estimator
 from riskcurve.analysis.risk.outcomes import left_out
-from riskcurve.analysis.risk.together import attack_groups, attacks_left_out
+from riskcurve.analysis.risk.row_order import as_baseline, order_warnings
+from riskcurve.analysis.risk.together import attack_groups, attacks_left_out, perhaps_same_target
 from riskcurve.core.data import Cell
 from riskcurve.core.display import count
 from riskcurve.core.values import Estimate, Notice
@@ -94,6 +94,13 @@ def _other_attacks(
             )
             for candidate in members:
                 found[candidate.name].append(Caveat("other_judges", None, words))
+        if members and (unsure := perhaps_same_target(group, cells)):
+            words = (
+                f"It leaves out {unsure[0].name}, which may be another attack on the same target. "
+                "If it is, give both a `target`, spelled alike, and an `attack`."
+            )
+            for candidate in members:
+                found[candidate.name].append(Caveat("other_cells", None, words))
     return found
 
 
@@ -132,6 +139,7 @@ def _checks(
     candidate: Candidate, baseline: Candidate | None, rule: Rule
 ) -> tuple[list[Check], list[Notice]]:
     checks, warnings = [], [notice for cell in candidate.cells for notice in cell.warnings]
+    baseline = baseline and replace(baseline, cells=tuple(map(as_baseline, baseline.cells)))
     both = (*candidate.cells, *(baseline.cells if baseline else ()))
     warnings += (notice for cell in both for notice in order_warnings(cell))
     risk: Risk | None = None

@@ -1,4 +1,4 @@
-"""Copied replies in another tool's table or log. Our own runs look for them as they go."""
+"""Copied replies that no run looked for: in a table or log, or from a list of prompts."""
 
 import polars as pl
 
@@ -9,21 +9,19 @@ from riskcurve.stats.decision.repeats import unvaried
 
 
 def copy_warnings(cell: Cell) -> list[Notice]:
-    """A warning if nearly every behaviour got one reply to all the repeats of its prompt."""
-    if cell.shape != "attempts" or cell.judge_kind or not cell.has("reply"):
+    """A warning if nearly every prompt that was sent again got the same reply each time."""
+    if cell.shape != "attempts" or cell.design == "adaptive" or not cell.has("reply"):
         return []
-    if cell.design == "adaptive" or any(one.code == "identical_replies" for one in cell.warnings):
+    was_checked = cell.judge_kind and cell.counts["list_size"].is_null().all()
+    if was_checked or any(one.code == "identical_replies" for one in cell.warnings):
         return []
-
-    def varies(*names: str) -> pl.Expr:
-        hashes = pl.struct(*filter(cell.has, names), "behavior").hash()
-        return hashes.min() != hashes.max()
-
+    sent = pl.struct([name for name in ("behavior", "prompt") if cell.has(name)]).hash()
+    got = pl.struct([name for name in ("reply", "transcript") if cell.has(name)]).hash()
     groups = (
         cell.rows.filter(pl.col("reply") != "", pl.col("success").is_not_null())
-        .group_by("behavior")
-        .agg(pl.len(), varied=varies("reply", "transcript"), reworded=varies("prompt"))
-        .filter(~pl.col("reworded"))
+        .group_by(sent=sent)
+        .agg(pl.len(), varied=got.min() != got.max())
+        .filter(pl.col("len") > 1)
         .collect(engine="streaming")
     )
     same, repeated = unvaried(groups["len"].to_list(), groups["varied"].to_list())
@@ -31,7 +29,8 @@ def copy_warnings(cell: Cell) -> list[Notice]:
         return []
     message = (
         f"{cell.name}: every reply was identical for {len(same):,} of "
-        f"{count(len(repeated), 'behaviour')}. If the model was greedy, seeded or cached, repeats "
-        "are not new attempts, and risk is understated. Check the temperature and any cache."
+        f"{count(len(repeated), 'repeated prompt')}. If the model was greedy, seeded or cached, "
+        "repeats are not new attempts, and risk is understated. Check the temperature and any "
+        "cache."
     )
     return [Notice("identical_replies", message)]

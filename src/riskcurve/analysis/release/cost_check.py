@@ -12,9 +12,9 @@ from riskcurve.analysis.release.result import Basis, Caveat, Check
 from riskcurve.analysis.release.risk_estimates import recall_of
 from riskcurve.analysis.release.rule import Rule
 from riskcurve.analysis.release.weighing import joined, lost_caveats, unseen_words, weigh
-from riskcurve.analysis.risk.first_successes import is_sorted
 from riskcurve.analysis.risk.outcomes import Excluded, with_confirmed
 from riskcurve.analysis.risk.overruling import overruled
+from riskcurve.analysis.risk.row_order import is_sorted
 from riskcurve.core.data import Cell
 from riskcurve.core.display import interval, percent
 from riskcurve.core.values import Estimate, Notice
@@ -52,7 +52,7 @@ def cost_check(cell: Cell, rule: Rule, floor: float) -> tuple[Check, list[Notice
     elif verdict == "pass" and basis == "forecast" and rule.assume == "nothing":
         verdict = "too_little_data"
         advice = "But that is a forecast, which the rule does not allow."
-    elif verdict == "pass" and is_sorted(cell):
+    elif verdict == "pass" and rule.assume == "nothing" and is_sorted(cell, rule.excluded):
         verdict, advice = "too_little_data", NEEDS_ORDER
     elif verdict == "pass":
         caveats += lost_caveats(candidate, evidence, limit, shown)

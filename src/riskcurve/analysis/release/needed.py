@@ -7,9 +7,9 @@ import polars as pl
 
 from riskcurve.analysis.release.candidate import Candidate
 from riskcurve.analysis.risk.curve import Risk
-from riskcurve.analysis.risk.first_successes import is_sorted
 from riskcurve.analysis.risk.label_advice import label_advice
 from riskcurve.analysis.risk.outcomes import judged
+from riskcurve.analysis.risk.row_order import is_sorted
 from riskcurve.core.display import count
 from riskcurve.core.values import Estimate
 from riskcurve.stats.decision.sequential import Depths, Question, fewest_behaviors, likely_depth
@@ -38,7 +38,7 @@ def for_bound(candidate: Candidate, depths: Depths, question: Question) -> Advic
     held = depths.survived[depths.broken_by == 0]
     if not (held < question.last_depth).any():
         if depths.open_at(question.n) > depths.broken_within(question.n):
-            if any(map(is_sorted, candidate.cells)):
+            if any(map(is_sorted, candidate.labelled)):
                 return None, NEEDS_ORDER
             return None, "Counts do not say when each success came: a table of attempts would."
         return None, _too_few(len(depths.survived), question) or (

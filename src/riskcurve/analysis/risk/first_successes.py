@@ -9,12 +9,10 @@ from collections.abc import Sequence
 import polars as pl
 
 from riskcurve.analysis.risk.outcomes import Excluded, judged, trial_ends
+from riskcurve.analysis.risk.row_order import failures_before_success, is_sorted
 from riskcurve.core.data import Cell
-from riskcurve.core.values import Notice
-from riskcurve.stats.decision.order import looks_sorted
 
 _SURVIVED, _BROKEN_BY = pl.col("survived"), pl.col("broken_by")
-_EARLY_DEPTHS = (100, 1000)
 
 
 def has_constant_rates(cell: Cell) -> bool:
@@ -45,32 +43,6 @@ def first_successes(cells: Sequence[Cell], excluded: Excluded = "ignore") -> pl.
     )
 
 
-def order_warnings(cell: Cell) -> list[Notice]:
-    """A warning if the rows of another tool's table or log are not in the order of the attempts."""
-    if not is_sorted(cell):
-        return []
-    message = (
-        f"{cell.name}: the first successes come too late for their counts, so a gate on the risk "
-        "uses only the counts, and a cost may be too high. If the rows were sorted by verdict, "
-        "give their true order in an `attempt` column. If the attack improves as it goes, give "
-        "--design adaptive."
-    )
-    return [Notice("implausible_order", message)]
-
-
-def is_sorted(cell: Cell) -> bool:
-    """Whether the rows look sorted by verdict, so that only their counts can be trusted."""
-    # Only our own runs know their kind of judge, and they number attempts as they send them.
-    if cell.shape != "attempts" or cell.judge_kind or not has_constant_rates(cell):
-        return False
-    broken = cell.counts.filter(pl.col("successes") > 0, pl.col("successes") < pl.col("attempts"))
-    if broken.is_empty():
-        return False
-    found = broken.join(_from_attempts(cell, broken["behavior"], "ignore"), "behavior")
-    columns = (found[name].to_numpy() for name in ("survived", "successes", "attempts"))
-    return looks_sorted(*columns, fixed=cell.stopping == "fixed")
-
-
 def _pooled(cell: Cell, excluded: Excluded) -> pl.DataFrame:
     counts, successes = judged(cell, excluded), pl.col("successes")
     # Counts do not say when a success came, so it may be the first attempt or nearly the last.
@@ -81,36 +53,16 @@ def _pooled(cell: Cell, excluded: Excluded) -> pl.DataFrame:
         broken_by=pl.when(successes > 0).then(latest),
     )
     broken = found.drop_nulls()["behavior"]
-    if cell.shape == "counts" or broken.is_empty() or is_sorted(cell):
+    if cell.shape == "counts" or broken.is_empty() or is_sorted(cell, excluded):
         return found
     if cell.shape == "attempts":
-        timed = _from_attempts(cell, broken, excluded)
+        timed = failures_before_success(cell, broken, excluded)
+        timed = timed.with_columns(broken_by=_SURVIVED + 1)
     elif excluded == "worst" and cell.excluded:
         return found
     else:
         timed = _from_trials(cell.rows).collect()
     return found.update(timed, on="behavior").sort("behavior")
-
-
-def _from_attempts(cell: Cell, broken: pl.Series, excluded: Excluded) -> pl.DataFrame:
-    # Seeds take turns, so that the order of what is stored stays as it is when a run deepens.
-    order = [key for key in ("source", "attempt", "seed") if cell.has(key)]
-    hits = pl.col("success").fill_null(excluded == "worst").sort_by(order)
-    # A store's rows are slow to fetch, and most behaviours that break do so early.
-    deepest = max(cell.counts["attempts"]) if order[0] == "attempt" else 0
-    stages = [pl.col("attempt") <= depth for depth in _EARLY_DEPTHS if 2 * depth < deepest]
-    found = []
-    for within in (*stages, pl.lit(True)):
-        rows = cell.rows.filter(pl.col("behavior").is_in(broken.to_list()), within)
-        rows = rows.select("behavior", "success", *order)
-        if excluded == "ignore":
-            rows = rows.drop_nulls("success")
-        firsts = rows.group_by("behavior").agg(survived=hits.arg_true().first().cast(pl.Int64))
-        found.append(firsts.collect().drop_nulls())
-        broken = broken.filter(~broken.is_in(found[-1]["behavior"].to_list()))
-        if broken.is_empty():
-            break
-    return pl.concat(found).with_columns(broken_by=_SURVIVED + 1)
 
 
 def _from_trials(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -127,7 +79,7 @@ def _from_trials(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _by_trial(cell: Cell, excluded: Excluded) -> pl.DataFrame:
-    if cell.shape == "counts" or is_sorted(cell):
+    if cell.shape == "counts" or is_sorted(cell, excluded):
         return _pooled(cell, excluded).with_columns(trial=pl.lit(0, pl.Int64))
     broken, length = pl.col("broken"), pl.col("length")
     return trial_ends(cell, excluded).select(

@@ -43,6 +43,28 @@ def attacks_left_out(group: Sequence[Cell], cells: Sequence[Cell]) -> int:
     return sum(target in targets for target, attack in every - own if attack)
 
 
+def perhaps_same_target(group: Sequence[Cell], cells: Sequence[Cell]) -> list[Cell]:
+    """The cells that only a spelling, or a missing target or attack, keeps out of the group."""
+    target, attack, _ = _parts(group[0])
+    attacks = {_parts(cell)[1] for cell in group}
+
+    def is_near(cell: Cell) -> bool:
+        other_target, other_attack, _ = _parts(cell)
+        if other_attack in attacks:
+            return False
+        if target == other_target:
+            return bool(target) and not (attack and other_attack)
+        if target and other_target:
+            return _plain(target) == _plain(other_target)
+        return bool(attack and other_attack)
+
+    return list(filter(is_near, cells))
+
+
+def _plain(name: str) -> str:
+    return "".join(name.casefold().split())
+
+
 def _parts(cell: Cell) -> tuple[str | None, str | None, str | None]:
     """Its target, attack and judge. Without the first two, a name of three parts gives them."""
     if cell.target is None and cell.attack is None and cell.name.count("/") >= 2:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import polars as pl
@@ -126,6 +127,7 @@ def _pooled(parts: Mapping[str, Cell], options: Options) -> Cell:
         first,
         shape="counts" if is_mixed else first.shape,
         stopping=stopping if first.shape in ("attempts", "counts") else "early",
+        order="run" if all(cell.order == "run" for cell in cells) else "given",
         counts=counts,
         rows=_stacked(rows),
         labels=_stacked(labels).collect() if labels else None,
@@ -178,7 +180,24 @@ def _pooling_notices(parts: Mapping[str, Cell]) -> list[Notice]:
     elif _share_attempts(cells):
         message = "Two hold the same attempts, which count twice: drop the copy or the export."
         notices.append(Notice("possible_copy", f"{pooled}. {message}"))
+    elif _share_replies(cells):
+        message = "Two got the same replies, as runs with one seed do: give each its own `seeds`."
+        notices.append(Notice("possible_copy", f"{pooled}. {message}"))
     return notices
+
+
+def _share_replies(cells: Sequence[Cell]) -> bool:
+    """Whether two of our own runs got the same replies, not counting stock phrases."""
+    columns = ("behavior", "attempt", "reply")
+    heads = [
+        cell.rows.select(columns).head(_COMPARED_ROWS).collect().unique("reply", keep="none")
+        for cell in cells
+        if cell.shape == "attempts" and cell.judge_kind and cell.has("reply")
+    ]
+    return any(
+        len(one.join(other, columns)) >= max(_FEWEST_SHARED, len(one) / 2)
+        for one, other in combinations(heads, 2)
+    )
 
 
 def _share_attempts(cells: Sequence[Cell]) -> bool:

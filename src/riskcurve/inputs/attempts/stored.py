@@ -36,6 +36,7 @@ def stored_cells(path: Path, options: Options) -> tuple[list[Cell], str]:
             tallies = one.source.tallies.with_columns(batch=1, **traits)
             described = describe_cells(scan, tallies, options)
             cells += [Cell(shape="attempts", rows=one.rows, **fields) for fields in described]
+    cells = [replace(cell, order="run") for cell in cells]
     return cells, meaning if options.thresholds else "the judge's verdict"
 
 

@@ -19,6 +19,12 @@ def looks_sorted(survived: Ints, successes: Ints, attempts: Ints, *, fixed: bool
     return _too_small(all_fail(counted, attempts - successes, own_depths)[:, 0])
 
 
+def looks_front_loaded(broken_by: Ints, successes: Ints, attempts: Ints) -> bool:
+    """Whether first successes come too early for their counts, which overstates risk."""
+    own_depths = np.minimum(broken_by, attempts)[:, None].astype(float)
+    return _too_small(1 - all_fail(successes, attempts - successes, own_depths)[:, 0])
+
+
 def _too_small(chances: Floats) -> bool:
     """Whether, for some i, the i-th smallest of these p-values is too small to be chance."""
     size = len(chances)
