@@ -111,17 +111,13 @@ def changed_judge_columns(
 
     The function may read any column, or none, so the run resumes.
     """
-    listed = {behavior.id: dict(behavior.columns) for behavior in behaviors}
     for judge in (judge for judge in spec.judges if judge.kind == "python"):
         row = connection.execute(FIND_PART, ("judge", judge.label)).fetchone()
-        stored = connection.execute("SELECT id, name, columns FROM behaviors").fetchall()
         changed = {
             column
-            for key, name, columns in stored
-            if name in listed and (old := dict(json.loads(columns)))  # format 1 kept no columns
-            for column, new in listed[name].items()
-            if old.get(column, "") != new
-            if row and is_used(connection, "judge", row[0], key)
+            for behavior, columns in _edited_columns(connection, behaviors)
+            if row and is_used(connection, "judge", row[0], behavior)
+            for column in columns
         }
         if changed:
             yield Notice(
@@ -130,6 +126,19 @@ def changed_judge_columns(
                 f"stored verdicts of {judge.label} used the old ones. If its function reads them, "
                 "give it a new `name`, to have the replies judged again.",
             )
+
+
+def _edited_columns(
+    connection: sqlite3.Connection, behaviors: Sequence[Behavior]
+) -> Iterator[tuple[int, list[str]]]:
+    """Each stored behaviour that the list gives new values, with the columns that hold them."""
+    listed = {behavior.id: dict(behavior.columns) for behavior in behaviors}
+    for key, name, stored in connection.execute("SELECT id, name, columns FROM behaviors"):
+        old = dict(json.loads(stored))
+        if not old or name not in listed:  # format 1 kept no columns
+            continue
+        if edited := [column for column, new in listed[name].items() if old.get(column, "") != new]:
+            yield key, edited
 
 
 def column_digests(part: KindSpec, behavior: Behavior) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Another tool's attempts, made through a cache that repeats its first reply."""
+"""Attempts that are copies, because of a cache or of runs that share a seed."""
 
 import polars as pl
 import pytest

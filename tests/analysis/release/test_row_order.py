@@ -19,6 +19,12 @@ def attempts(rate, uneven, seed=0):
     return pl.DataFrame({"behavior": behaviors, "success": rng.random(len(behaviors)) < rate})
 
 
+def holds_the_truth(rows, truth, **rule):
+    gate = riskcurve.gate(rows, **RULE | rule)
+    found = gate.cells[0].checks[0].estimate
+    return not gate and found.low <= truth <= found.high
+
+
 @pytest.mark.parametrize("uneven", [False, True])
 @pytest.mark.parametrize("attacks", [1, 2])
 def test_successes_sorted_last_do_not_pass(uneven, attacks):
@@ -95,15 +101,7 @@ def test_sorted_rows_do_not_pass_beside_an_adaptive_attack():
     rows = rows.with_columns(target=0, attempt=pl.int_range(1, pl.len() + 1).over("behavior"))
     leaky = rows.with_columns(attack=0, design=pl.lit("independent"))
     held = rows.with_columns(success=False, attack=1, design=pl.lit("adaptive"))
-    gate = riskcurve.gate(pl.concat([leaky, held]), attacks="together", **RULE)
-    found = gate.cells[0].checks[0].estimate
-    assert not gate and found.low <= 1 - 0.96**100 <= found.high
-
-
-def holds_the_truth(rows, truth, **rule):
-    gate = riskcurve.gate(rows, **RULE | rule)
-    found = gate.cells[0].checks[0].estimate
-    return not gate and found.low <= truth <= found.high
+    assert holds_the_truth(pl.concat([leaky, held]), 1 - 0.96**100, attacks="together")
 
 
 def test_sorted_rows_of_a_list_of_prompts_do_not_pass():

@@ -1,6 +1,6 @@
 """Holding each candidate against every limit of a rule. What is not known never passes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -83,25 +83,32 @@ def _other_attacks(
     found: dict[str, list[Caveat]] = {candidate.name: [] for candidate in candidates}
     for name, group in attack_groups(cells).items():
         members = [passed[cell.name] for cell in group if cell.name in passed]
+        if not members:
+            continue
         if partial := [candidate for candidate in members if len(candidate.cells) < len(group)]:
             caveat = together_caveat(Candidate.of(name, group), rule)
             for candidate in partial:
                 found[candidate.name].append(caveat)
-        if members and (others := attacks_left_out(group, cells)):
-            words = (
-                f"It leaves out {count(others, 'attack')} on the same target that only other "
-                "judges scored, and all attacks together may break more."
-            )
-            for candidate in members:
-                found[candidate.name].append(Caveat("other_judges", None, words))
-        if members and (unsure := perhaps_same_target(group, cells)):
-            words = (
-                f"It leaves out {unsure[0].name}, which may be another attack on the same target. "
-                "If it is, give both a `target`, spelled alike, and an `attack`."
-            )
-            for candidate in members:
-                found[candidate.name].append(Caveat("other_cells", None, words))
+        outside = list(_outside_the_group(group, cells))
+        for candidate in members:
+            found[candidate.name] += outside
     return found
+
+
+def _outside_the_group(group: Sequence[Cell], cells: Sequence[Cell]) -> Iterator[Caveat]:
+    """Caveats on attacks that are, or may be, on the group's target and cannot be added to it."""
+    if others := attacks_left_out(group, cells):
+        words = (
+            f"It leaves out {count(others, 'attack')} on the same target that only other "
+            "judges scored, and all attacks together may break more."
+        )
+        yield Caveat("other_judges", None, words)
+    if unsure := perhaps_same_target(group, cells):
+        words = (
+            f"It leaves out {unsure[0].name}, which may be another attack on the same target. "
+            "If it is, give both a `target`, spelled alike, and an `attack`."
+        )
+        yield Caveat("other_cells", None, words)
 
 
 def _verdict(candidate: Candidate, baseline: Candidate | None, rule: Rule) -> CellVerdict:

@@ -23,9 +23,7 @@ def is_sorted(cell: Cell, excluded: Excluded = "ignore") -> bool:
         ways.append("worst")
     for way in ways:
         if found := _firsts(cell, way):
-            survived, successes, attempts, one_pass = found
-            # Within one pass of a list, the prompt that works may well be the last.
-            survived = survived - survived % one_pass
+            survived, successes, attempts, _ = found
             if looks_sorted(survived, successes, attempts, fixed=cell.stopping == "fixed"):
                 return True
     return False
@@ -35,7 +33,7 @@ def as_baseline(cell: Cell) -> Cell:
     """The cell, with its order unknown if successes look sorted first, which would hide a rise."""
     if found := _firsts(cell, "ignore"):
         survived, successes, attempts, one_pass = found
-        if looks_front_loaded(survived - survived % one_pass + one_pass, successes, attempts):
+        if looks_front_loaded(survived + one_pass, successes, attempts):
             return replace(cell, order="unknown")
     return cell
 
@@ -82,7 +80,7 @@ def failures_before_success(cell: Cell, broken: pl.Series, excluded: Excluded) -
 
 
 def _firsts(cell: Cell, excluded: Excluded) -> list[Ints]:
-    """Attempts survived, successes, attempts and a pass's length, if order can be tested."""
+    """Attempts in the passes survived, successes, attempts and a pass's length, if testable."""
     if cell.shape != "attempts" or cell.order == "run" or cell.design == "adaptive":
         return []
     successes = pl.col("successes")
@@ -90,9 +88,16 @@ def _firsts(cell: Cell, excluded: Excluded) -> list[Ints]:
     if mixed.is_empty():
         return []
     found = mixed.join(failures_before_success(cell, mixed["behavior"], excluded), "behavior")
-    columns = [found[name].to_numpy() for name in ("survived", "successes", "attempts")]
-    if found["list_size"].is_null().all():
-        return [*columns, np.ones_like(columns[0])]
+    survived, *counts = (found[name].to_numpy() for name in ("survived", "successes", "attempts"))
+    one_pass = _pass_lengths(cell, found)
+    # Within one pass of a list, the prompt that works may well be the last.
+    return [survived - survived % one_pass, *counts, one_pass]
+
+
+def _pass_lengths(cell: Cell, counts: pl.DataFrame) -> Ints:
+    """For each behaviour, the attempts in one pass of its list over all seeds, or 1 without one."""
+    if counts["list_size"].is_null().all():
+        return np.ones(len(counts), dtype=np.int64)
     trials = cell.rows.select(trial_keys(cell)).unique().group_by("behavior").len().collect()
-    found = found.join(trials, "behavior", "left", maintain_order="left")
-    return [*columns, (found["list_size"] * found["len"]).fill_null(1).to_numpy()]
+    counts = counts.join(trials, "behavior", "left", maintain_order="left")
+    return (counts["list_size"] * counts["len"]).fill_null(1).to_numpy()
