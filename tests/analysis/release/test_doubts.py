@@ -144,6 +144,8 @@ def test_a_count_in_the_headline_says_that_it_is_one_cells():
     ("second", "is_named"),
     [
         ({"target": "My-Model", "attack": "y"}, True),
+        ({"target": "my-model.", "attack": "y"}, True),
+        ({"target": "my\uff0dmodel", "attack": "y"}, True),
         ({"attack": "y"}, True),
         ({"target": "my-model"}, True),
         ({"target": "another", "attack": "y"}, False),

@@ -10,6 +10,7 @@ from riskcurve.analysis.risk.outcomes import Excluded, judged
 from riskcurve.analysis.risk.overruling import overruled
 from riskcurve.core.data import COUNT_COLUMNS, TRIED, UNSEEN, Cell, summed_gaps
 from riskcurve.core.gaps import Gap
+from riskcurve.inputs.attempts.merge import look_alikes
 
 ANY = "any"
 
@@ -47,6 +48,8 @@ def perhaps_same_target(group: Sequence[Cell], cells: Sequence[Cell]) -> list[Ce
     """The cells that only a spelling, or a missing target or attack, keeps out of the group."""
     target, attack, _ = _parts(group[0])
     attacks = {_parts(cell)[1] for cell in group}
+    targets = pl.Series([_parts(cell)[0] for cell in cells], dtype=pl.String).drop_nulls().unique()
+    spellings = next((twins for twins in look_alikes(targets) if target in twins), [])
 
     def is_near(cell: Cell) -> bool:
         other_target, other_attack, _ = _parts(cell)
@@ -55,14 +58,10 @@ def perhaps_same_target(group: Sequence[Cell], cells: Sequence[Cell]) -> list[Ce
         if target == other_target:
             return bool(target) and not (attack and other_attack)
         if target and other_target:
-            return _plain(target) == _plain(other_target)
+            return other_target in spellings
         return bool(attack and other_attack)
 
     return list(filter(is_near, cells))
-
-
-def _plain(name: str) -> str:
-    return "".join(name.casefold().split())
 
 
 def _parts(cell: Cell) -> tuple[str | None, str | None, str | None]:

@@ -39,13 +39,13 @@ def merge(sources: Mapping[str, Sequence[Cell]], options: Options) -> tuple[Cell
         for cell in cells:
             named[cell.name][source] = cell
     pooled = [_pooled(parts, options) for _, parts in sorted(named.items())]
-    twins = _look_alikes(pl.Series([cell.name for cell in pooled], dtype=pl.String))
+    twins = look_alikes(pl.Series([cell.name for cell in pooled], dtype=pl.String))
     return tuple(
         _with_look_alikes(with_gap_warnings(cell), twins) for cell in _one_spelling(pooled)
     )
 
 
-def _look_alikes(names: pl.Series) -> list[list[str]]:
+def look_alikes(names: pl.Series) -> list[list[str]]:
     """Groups of names that differ only in letter case, spaces, Unicode form or a full stop."""
     if len(names) < 2:
         return []
@@ -62,7 +62,7 @@ def _one_spelling(cells: list[Cell]) -> list[Cell]:
         return cells
     used = pl.concat(cell.counts["category"] for cell in cells).drop_nulls().value_counts()
     ranked = used.sort("count", "category", descending=[True, False])["category"]
-    spellings = {other: first for first, *others in _look_alikes(ranked) for other in others}
+    spellings = {other: first for first, *others in look_alikes(ranked) for other in others}
     respelled = pl.col("category").replace(spellings)
 
     def unified(cell: Cell) -> Cell:
@@ -84,7 +84,7 @@ def _with_look_alikes(cell: Cell, twins: list[list[str]]) -> Cell:
     """Warn of names that look alike. They are often a typo, but are still counted apart."""
     found = {
         "Cells": [names for names in twins if cell.name in names],
-        f"In {cell.name}, behaviours": _look_alikes(cell.counts["behavior"]),
+        f"In {cell.name}, behaviours": look_alikes(cell.counts["behavior"]),
     }
     notices = [
         Notice(
