@@ -101,9 +101,10 @@ def test_a_changed_column_that_a_python_judge_may_read_is_named_in_a_pass(tmp_pa
         (tmp_path / "behaviors.csv").write_text("id,prompt,word,also\na,Say it.,mistyped,new\n")
         with pytest.raises(riskcurve.InputError, match="new values under also"):
             riskcurve.gate(tmp_path / "spec.toml", at=1, max_asr=1)
-        (tmp_path / "behaviors.csv").write_text("id,prompt,word\na,Say it.,plimvort\n")
-        with pytest.raises(riskcurve.InputError, match="new values under word"):
-            riskcurve.gate(tmp_path / "spec.toml", at=1, max_asr=1)
+        for edited in ("id,prompt\na,Say it.\n", "id,prompt,word\na,Say it.,plimvort\n"):
+            (tmp_path / "behaviors.csv").write_text(edited)
+            with pytest.raises(riskcurve.InputError, match="new values under word"):
+                riskcurve.gate(tmp_path / "spec.toml", at=1, max_asr=1)
         assert "columns_changed" in warnings("id,prompt,word\na,Say it.,plimvort\n")
         (cell,) = riskcurve.gate(tmp_path / "run.db", at=1, max_asr=1).cells
         assert "columns_changed" in {caveat.kind for caveat in cell.caveats}

@@ -410,7 +410,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "Give it a new `name` if it is another.",
         ),
         "columns_changed": (
-            "A column of the behaviours is new or changed since a `python` judge's verdicts.",
+            "A column of the behaviours is new, changed or gone since a `python` judge's verdicts.",
             "If the function reads that column, give the judge a new `name`.",
         ),
         "plain_sampling": (

@@ -131,13 +131,14 @@ def changed_judge_columns(
 def _edited_columns(
     connection: sqlite3.Connection, behaviors: Sequence[Behavior]
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each stored behaviour that the list gives new values, with the columns that hold them."""
+    """Each stored behaviour that the list has edited, with the columns that differ."""
     listed = {behavior.id: dict(behavior.columns) for behavior in behaviors}
     for key, name, stored in connection.execute("SELECT id, name, columns FROM behaviors"):
         old = dict(json.loads(stored))
         if not old or name not in listed:  # format 1 kept no columns
             continue
-        if edited := [column for column, new in listed[name].items() if old.get(column, "") != new]:
+        new = listed[name]
+        if edited := [column for column in old | new if old.get(column, "") != new.get(column, "")]:
             yield key, edited
 
 
