@@ -42,6 +42,7 @@ def order_warnings(cell: Cell) -> list[Notice]:
     """A warning if the rows of a table or log are not in the order of the attempts."""
     if not is_sorted(cell):
         return []
+    advice = "If the rows were sorted by verdict, give their true order in an `attempt` column."
     if cell.order == "unknown":
         problem = "too early for their counts, so as a baseline it gives only its counts"
     else:
@@ -49,11 +50,8 @@ def order_warnings(cell: Cell) -> list[Notice]:
             "too late for their counts, so a gate on the risk uses only the counts, and a cost "
             "may be too high"
         )
-    message = (
-        f"{cell.name}: the first successes come {problem}. If the rows were sorted by verdict, "
-        "give their true order in an `attempt` column. If the attack improves as it goes, give "
-        "--design adaptive."
-    )
+        advice += " If the attack improves as it goes, give --design adaptive."
+    message = f"{cell.name}: the first successes come {problem}. {advice}"
     return [Notice("implausible_order", message)]
 
 
