@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 from riskcurve.analysis.release.rule import picks
@@ -40,10 +40,10 @@ def check_current(spec: RunSpec, cell: str | None) -> None:
         behaviors = _behaviors(connection, spec)
         check_unchanged(connection, spec, behaviors)
         check_columns(connection, spec, behaviors)
+        if edit := next(changed_judge_columns(connection, spec, behaviors), None):
+            raise InputError(f"{edit.message} Then run the spec again before you gate it.")
         moved = ("a model's address is new" for _ in moved_servers(connection, spec))
-        for notice in changed_judge_columns(connection, spec, behaviors):
-            raise InputError(f"{notice.message} Either way, run the spec before gating it.")
-        for change in (*_lacking(connection, spec, behaviors, cell), *moved):
+        if change := next(chain(_lacking(connection, spec, behaviors, cell), moved), None):
             raise InputError(
                 f"The spec has changed since it last ran on {spec.store}: {change}. Run it first, "
                 "or gate the store itself for a verdict on what it holds."
