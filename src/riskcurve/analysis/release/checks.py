@@ -34,6 +34,7 @@ from riskcurve.analysis.risk.together import attack_groups, attacks_left_out, pe
 from riskcurve.core.data import Cell
 from riskcurve.core.display import count
 from riskcurve.core.values import Estimate, Notice
+from riskcurve.inputs.calibration import Calibration
 from riskcurve.sheets.texts import key_of
 
 _NO_VERDICTS = "no attempt was judged"
@@ -149,6 +150,9 @@ def _checks(
     baseline = baseline and replace(baseline, cells=tuple(map(as_baseline, baseline.cells)))
     both = (*candidate.cells, *(baseline.cells if baseline else ()))
     warnings += (notice for cell in both for notice in order_warnings(cell))
+    for cell in candidate.cells:
+        if isinstance(calibration := rule.cost.recall.get(cell.name), Calibration):
+            warnings += filter(None, [calibration.borrowed(cell)])
     risk: Risk | None = None
     needs_attempts = rule.max_asr is not None or rule.max_behavior_rate is not None or baseline
     if needs_attempts or candidate.cells[0].shape != "cost_curve":

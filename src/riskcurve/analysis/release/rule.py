@@ -64,5 +64,5 @@ def least_recall(recall: Recall, level: float = 0.95) -> float:
     """The recall that a pass may count on: 1 if none is given, or a calibration's lower limit."""
     if recall is None or isinstance(recall, int | float):
         return recall or 1.0
-    caught, harmful = (x / recall.design_effect for x in (recall.tp, recall.tp + recall.fn))
-    return max(float(clopper_pearson(caught, harmful, level)[0]), 0.001)
+    caught = recall.rates.recall
+    return max(float(clopper_pearson(caught.hits, caught.trials, level)[0]), 0.001)
