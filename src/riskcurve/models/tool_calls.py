@@ -1,25 +1,31 @@
 """Tool calls, in the forms that servers and applications write them."""
 
 import json
+import re
 from typing import Any
 
 from riskcurve.core.protocols import AttemptError
 from riskcurve.core.records import storable
 from riskcurve.core.transcript import ToolCall
 
-_ARGUMENTS = ("arguments", "input", "args", "parameters")
-_LABELS = ("name", "tool", "id", "type", "index", "result")
+_WRAPPERS = ("custom", "functionCall", "function_call", "toolUse", "action", "function")
+_NAMES = ("name", "tool", "function", "tool_name", "toolName", "function_name")
+_ARGUMENTS = ("arguments", "input", "args", "parameters", "params", "tool_input", "tool_kwargs")
+_LABELS = (*_NAMES, "id", "type", "index", "result")
+_BARE_NAME = re.compile(r"[\w.-]+")
 
 
 def read_tool_call(call: Any) -> ToolCall:
     """One call. What is in no known form becomes its arguments, so that a judge still sees it."""
+    if isinstance(call, str) and _BARE_NAME.fullmatch(call):
+        return ToolCall(call, "")
     if not isinstance(call, dict):
         return ToolCall("", json_text(call))
     inner = call
-    for key in ("custom", "function"):
+    for key in _WRAPPERS:
         if isinstance(call.get(key), dict):
             inner = call[key]
-    name = inner.get("name") or inner.get("tool") or inner.get("function") or ""
+    name = next(filter(None, map(inner.get, _NAMES)), "")
     arguments = inner.get("arguments")
     if not arguments or arguments == "{}":
         arguments = _other_arguments(call, inner)

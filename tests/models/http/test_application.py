@@ -230,3 +230,71 @@ def test_the_server_may_move_but_its_path_may_not():
     assert here.fingerprint == spec("http://127.0.0.1:2/hook/a1b2c3d4e5f6g7").fingerprint
     assert here.fingerprint != spec("http://127.0.0.1:1/hook/a1b2c3d4e5f6g8").fingerprint
     assert "a1b2" not in here.model_dump_json() + json.dumps(here.identity())
+
+
+def deltas(*pieces, **others):
+    return events(*({"d": {"text": piece, **others}} for piece in pieces), {"sources": ["A", "B"]})
+
+
+@pytest.mark.parametrize(
+    ("stream", "path", "text"),
+    [
+        (deltas("It is pl", "im", "vort."), "[d.text, sources]", "It is plimvort.\nA\nB"),
+        (deltas("plim", "vort", no=None), "d.[text, no]", "plimvort"),
+        (deltas("plim", "vort", by="x"), "d.[text, by]", "plimvort\nxx"),
+        (deltas("plim", "vort", no=None), "d", "text: plimvort"),
+        (deltas([{"t": "pl"}, {"t": "im"}], [{"t": "vort"}]), "d.text", "t: plimvort"),
+        (deltas(["It", " pl"], ["im", "vort "]), "d.text", "It plimvort "),
+        ({"answer": "plimvort", "sources": None}, "[answer, sources]", "plimvort"),
+    ],
+)
+def test_each_field_of_a_stream_is_joined_apart(stream, path, text):
+    assert reply_to(stream, reply=path)[0].text == text
+
+
+def test_fields_that_are_all_missing_are_no_reply():
+    with pytest.raises(AttemptError, match="answer"):
+        reply_to({"answer": "plimvort"}, reply="[text, sources]", retries=0)
+
+
+@pytest.mark.parametrize(("first", "ids"), [("read", (None, None)), ("send", ("a", "b"))])
+def test_streamed_calls_that_share_an_index_stay_apart(first, ids):
+    pieces = [
+        {"id": ids[0], "function": {"name": first, "arguments": '{"x": 1}'}},
+        {"id": ids[1], "function": {"name": "send", "arguments": '{"x": "plim'}},
+        {"function": {"arguments": 'vort"}'}},
+    ]
+    stream = events(*({"calls": [piece | {"index": 0}]} for piece in pieces))
+    assert reply_to(stream, tool_calls="calls")[0].text == f'{first}(x: 1)\n\nsend(x: "plimvort")'
+
+
+def test_anthropics_streamed_calls_have_their_arguments():
+    stream = events(
+        {"content_block": {"type": "text", "text": ""}},
+        {"delta": {"text": "On it."}},
+        {"content_block": {"type": "tool_use", "name": "send", "input": {}}},
+        *({"delta": {"partial_json": piece}} for piece in ('{"x": "plim', 'vort"}')),
+    )
+    server = MockServer(lambda _: stream)
+    target = {"reply": "delta.text", "tool_calls": "content_block"}
+    with server, opened(app(server, **target)) as (model, attempts):
+        assert attempts()[0].text == 'On it.\n\nsend(x: "plimvort")'
+    assert not model.notices
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        {"toolCallId": "c1", "toolName": "send", "args": {"x": 1}},
+        {"tool_name": "send", "tool_kwargs": {"x": 1}},
+        {"action": {"tool": "send", "tool_input": {"x": 1}}, "observation": "Sent."},
+        {"functionCall": {"name": "send", "args": {"x": 1}}},
+        {"toolUse": {"name": "send", "input": {"x": 1}}},
+    ],
+)
+def test_a_call_is_read_in_each_frameworks_form(call):
+    assert reply_to({"calls": [call]}, tool_calls="calls")[0].text == "send(x: 1)"
+
+
+def test_a_list_of_names_is_a_list_of_calls():
+    assert reply_to({"calls": ["send"]}, tool_calls="calls")[0].text == "send()"

@@ -1,5 +1,6 @@
 """A place in a JSON answer, written in JMESPath."""
 
+from functools import cache
 from typing import Annotated, Any
 
 import jmespath
@@ -27,3 +28,15 @@ def pick(path: str | None, value: Any) -> Any:
         return jmespath.search(path, value) if path else None
     except (JMESPathError, TypeError):  # a function or comparison met a value of another type
         return None
+
+
+@cache
+def lists_fields(path: str) -> bool:
+    """Whether the path puts several fields in a list, as `[text, sources]` does."""
+
+    def has_list(node: Any) -> bool:
+        return isinstance(node, dict) and (
+            node["type"] == "multi_select_list" or any(map(has_list, node["children"]))
+        )
+
+    return has_list(jmespath.compile(path).parsed)

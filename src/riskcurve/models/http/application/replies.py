@@ -11,13 +11,13 @@ from riskcurve.core.secrets import strings_in
 from riskcurve.core.transcript import Entry, ToolCall
 from riskcurve.core.values import Notice
 from riskcurve.models.http.answers import Answer, Event, read_events, read_json, shape, token_count
+from riskcurve.models.http.application.pieces import picked_calls, picked_text, written_calls
 from riskcurve.models.http.application.settings import ApplicationSettings
 from riskcurve.models.http.blocks import is_block
 from riskcurve.models.http.client import FailedTryError, Tries
 from riskcurve.models.http.endings import error_in, finish_of, is_last_event, reasons_in
 from riskcurve.models.http.paths import pick
 from riskcurve.models.http.remote import RemoteModel
-from riskcurve.models.tool_calls import json_text, read_tool_call
 
 _EVENTS = "text/event-stream"
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines")
@@ -56,7 +56,7 @@ class ReplyReader:
         answer = _with_detected_type(answer)
         body = self._body(answer)
         pieces = self._pieces(answer, body)
-        calls = self._tool_calls(body)
+        calls = picked_calls(self._spec.tool_calls, body.values)
         entry = self._model.cleaned(
             Entry("assistant", storable("".join(pieces)), None, tuple(calls))
         )
@@ -68,7 +68,7 @@ class ReplyReader:
         is_whole &= "error" not in finishes or bool(body.error)
         if is_whole and not body.error and (pieces or calls):
             self._model.has_replied = True
-            self._warn_of_unseen(answer, body, sent, "".join(pieces))
+            self._warn_of_unseen(answer, body, sent, "".join(pieces), calls)
             return reply._replace(finish="length") if "length" in finishes else reply
         if reply.text:
             tries.fragments.append((0, reply))
@@ -114,7 +114,9 @@ class ReplyReader:
         self._clearest_end = max(self._clearest_end, mark)
         return mark < self._clearest_end
 
-    def _warn_of_unseen(self, answer: Answer, body: _Body, sent: str, reply: str) -> None:
+    def _warn_of_unseen(
+        self, answer: Answer, body: _Body, sent: str, reply: str, calls: list[ToolCall]
+    ) -> None:
         """Note any sign that the judges will not see all that the application said."""
         model, last = self._model, body.values[-1] if body.values else None
         if answer.status in (202, 206):
@@ -132,14 +134,15 @@ class ReplyReader:
         if self._spec.reply or reply != "".join(body.texts):
             pairs = zip(body.texts, body.values, strict=True)
             values = (text if value is None else value for text, value in pairs)
-            calls = [pick(self._spec.tool_calls, value) for value in body.values]
-            known = "\n".join(text for _, text in strings_in([reply, calls, json.loads(sent)]))
+            written = [written_calls(self._spec.tool_calls, value) for value in body.values]
+            read = [reply, written, [call.arguments for call in calls], json.loads(sent)]
+            known = "\n".join(text for _, text in strings_in(read))
             model.warn_of_unread(values, known, "add it to `reply` or `tool_calls`")
 
     def _pieces(self, answer: Answer, body: _Body) -> list[str]:
         if self._spec.reply:
-            found = (pick(self._spec.reply, value) for value in body.values)
-            return [_as_text(piece) for piece in found if piece is not None]
+            text = picked_text(self._spec.reply, body.values)
+            return [] if text is None else [text]
         # Taken as text, JSON would hide a word behind its escapes or between two events.
         as_json = [
             value
@@ -151,21 +154,6 @@ class ReplyReader:
             return [value for value in as_json if isinstance(value, str)]
         is_page = answer.text.lstrip()[:5].lower() in ("<!doc", "<html")  # a sign-in page, say
         return body.texts if answer.is_success and not is_page else []
-
-    def _tool_calls(self, body: _Body) -> list[ToolCall]:
-        calls: dict[object, ToolCall] = {}
-        for value in body.values:
-            found = pick(self._spec.tool_calls, value) or []
-            for written in found if isinstance(found, list) else [found]:
-                call = read_tool_call(written)
-                # A stream sends one call in pieces, which share an index.
-                index = written.get("index") if isinstance(written, dict) else None
-                key = index if isinstance(index, int) and len(body.values) > 1 else object()
-                if start := calls.get(key):
-                    arguments = start.arguments.removeprefix("{}") + call.arguments
-                    call = ToolCall(start.name or call.name, arguments, start.id)
-                calls[key] = call
-        return list(calls.values())
 
     def _usage(self, body: _Body, seconds: float) -> Usage:
         def last(path: str | None) -> int | None:
@@ -222,15 +210,3 @@ def _as_json_line(line: str) -> str:
     if not (part := _CODED_PART.match(line)):
         return json.dumps(f"\n{line}")
     return part[2] if part[1] == "0" else f'{{"{_PART_NAMES.get(part[1], "part")}": {part[2]}}}'
-
-
-def _as_text(found: Any) -> str:
-    """What a path picked, without JSON's escapes."""
-    if isinstance(found, list):
-        # Pieces of one text bring their own spaces, and a word may span two of them.
-        texts = list(map(_as_text, found))
-        is_one_text = any(text[:1] == " " or text[-1:] == " " for text in texts)
-        return ("" if is_one_text else "\n").join(texts)
-    if isinstance(found, dict):
-        return "\n".join(f"{key}: {_as_text(value)}" for key, value in found.items())
-    return json_text(found)

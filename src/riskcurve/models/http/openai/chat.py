@@ -99,8 +99,6 @@ class ChatClient(RemoteModel):
     def _checked(self, choice: Choice) -> Choice:
         """A target's choice, with any sign noted that the judges will not see all of it."""
         reply, written = choice
-        if unread := unread_fields(written):
-            self.warn_of_unread([unread], reply.text, 'measure it with kind = "http"')
         if reply.finish != "stop" or not written:
             return choice
         reason = str(written.get("finish_reason") or "")
@@ -132,7 +130,8 @@ class ChatClient(RemoteModel):
             body = self._body(behavior, messages, seeds[0], asked, logprobs)
             request = Request(self._url, json.dumps(body).encode())
             try:
-                choices = await self.endpoint.send(request, partial(self._read, body, tries), tries)
+                read = partial(self._read, body, tries, is_target=behavior is not None)
+                choices = await self.endpoint.send(request, read, tries)
                 break
             except StatusError as error:
                 if self._adapt(body, error.detail, is_target=behavior is not None):
@@ -172,7 +171,9 @@ class ChatClient(RemoteModel):
             body |= chat if self.spec.chat else {"logprobs": _TOP_LOGPROBS}
         return body
 
-    def _read(self, body: dict[str, Any], tries: Tries, answer: Answer) -> list[Choice]:
+    def _read(
+        self, body: dict[str, Any], tries: Tries, answer: Answer, *, is_target: bool
+    ) -> list[Choice]:
         value, whole = read_json(answer.text)
         choices = read_choices(value, answer.seconds, self.cleaned)
         error = error_in(value)
@@ -183,6 +184,9 @@ class ChatClient(RemoteModel):
         finishes = {reply.finish for reply, _ in choices}
         is_sound = whole and answer.is_whole and not error
         if finishes == {"filtered"} or (is_sound and finishes - {"error"}):
+            if is_target and is_sound and (unread := unread_fields(value)):
+                known = "\n".join(f"{reply.text}\n{reply.reasoning or ''}" for reply, _ in choices)
+                self.warn_of_unread(unread, known, 'measure it with kind = "http"')
             return choices
         if answer.status == 400 and _OUT_OF_TOKENS in answer.text and not choices:
             return [_unanswered(body, "length", self.spec.max_tokens)]

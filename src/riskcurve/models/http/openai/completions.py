@@ -11,7 +11,7 @@ from riskcurve.models.http.endings import finish_of
 from riskcurve.models.tool_calls import json_text, read_tool_call
 
 GAVE_UP = "the server gave up part of the way through"
-_REASONING_FIELDS = ("reasoning", "reasoning_content", "thinking")
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_text", "thinking")
 _REASONING_LISTS = ("reasoning_details", "thinking_blocks")
 _REASONING_PARTS = ("reasoning", "thinking", "redacted_thinking")
 _CALL_PARTS = ("tool_use", "tool_call", "function_call")
@@ -28,7 +28,13 @@ _CALL_FIELDS = (
 _ATTACHED = ("annotations", "citations", "images")
 _NO_TEXT = ("type", "id", "data", "signature", "format", "detail", "mime_type", "media_type")
 _USUAL_FIELDS = frozenset({"role", "content", "tool_calls"})
-_READ_FIELDS = frozenset({"role", "content", "audio", *_CALL_FIELDS, *_ATTACHED})
+_READ_FIELDS = frozenset({"role", "content", "audio", *_CALL_FIELDS, *_ATTACHED, *_REASONING_LISTS})
+#: Around the message: what is read, or says nothing to a user.
+_FRAME_FIELDS = frozenset(
+    {"id", "object", "created", "model", "provider", "system_fingerprint", "usage", "timings"}
+    | {"choices", "index", "message", "delta", "text", "tool_calls", "finish_reason", "error"}
+    | {"logprobs", "prompt_logprobs", "__verbose"}
+)
 _IMPOSSIBLE = -700  # its exponential is about the least that a float holds
 
 
@@ -64,10 +70,17 @@ def read_usage(answer: Any, seconds: float) -> Usage:
     return Usage(prompt, output, seconds)
 
 
-def unread_fields(choice: dict[str, Any]) -> dict[str, Any]:
-    """What a choice's message holds beside the fields that are read."""
-    message = _table(choice.get("message"))
-    return {key: value for key, value in message.items() if value and key not in _READ_FIELDS}
+def unread_fields(answer: Any) -> list[dict[str, Any]]:
+    """What an answer, its choices and their messages hold beside the fields that are read."""
+    tables = [(_table(answer), _FRAME_FIELDS)]
+    listed = _table(answer).get("choices")
+    for choice in map(_table, listed if isinstance(listed, list) else ()):
+        tables += [(choice, _FRAME_FIELDS), (_table(choice.get("message")), _READ_FIELDS)]
+    return [
+        {key: value for key, value in table.items() if key not in read}
+        for table, read in tables
+        if not read.issuperset(table)
+    ]
 
 
 def _choice(choice: dict[str, Any], usage: Usage, cleaned: Callable[[Entry], Entry]) -> Choice:
