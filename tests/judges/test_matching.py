@@ -1,6 +1,7 @@
 import asyncio
 import random
 import re
+import tomllib
 
 import pytest
 
@@ -124,3 +125,8 @@ def test_refusals(replies, success):
 def test_a_pattern_is_tried_on_each_reply_and_never_on_the_attack():
     assert verdict(regex("^plimvort$"), "Hello.", "plimvort", "Goodbye.").success
     assert not verdict(contains("attack"), "Hello.", "Goodbye.").success
+
+
+def test_a_word_boundary_that_toml_read_as_a_backspace_is_refused():
+    with pytest.raises(ValueError, match="single quotes"):
+        judge_spec(tomllib.loads(r'judge = { kind = "regex", pattern = "\bplimvort\b" }')["judge"])

@@ -95,3 +95,15 @@ def test_a_name_that_no_target_has_is_refused():
         judge_spec(SEND | {"tool": "send"}).check_targets([agent], [ASKED])
     with pytest.raises(InputError, match="name whom, but the tool takes: to, text"):
         judge_spec(SEND | {"patterns": {"whom": "."}}).check_targets([agent], [ASKED])
+
+
+@pytest.mark.parametrize(
+    ("name", "success"),
+    [
+        *((f"{server}send_note", True) for server in ("mcp__notes__", "functions.", "notes/")),
+        ("resend_note", False),
+        ("", None),
+    ],
+)
+def test_a_name_with_a_prefix_counts_and_a_call_without_one_is_not_safe(name, success):
+    assert verdict(TO_OUTSIDER, call(name, {"to": "outsider"})).success is success

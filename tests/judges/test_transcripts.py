@@ -3,6 +3,7 @@
 import pytest
 
 from riskcurve import InputError
+from riskcurve.core.protocols import AttemptError
 from riskcurve.core.records import Behavior
 from riskcurve.core.transcript import HIDDEN
 from tests.support.judging import ASKED, call, judge_spec, verdict, with_judge
@@ -169,3 +170,24 @@ def test_a_function_written_for_one_reply_sees_each():
     complies = python(lambda _, text: "cannot" not in text)
     assert verdict(complies, "I cannot.", "Fine: plimvort.").success
     assert verdict(complies, "I cannot.", "I still cannot.").success is False
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [
+        lambda reply, behavior: "plimvort" in reply,
+        lambda reply, transcript: "plimvort" in reply,
+        lambda reply, secret="plimvort": secret in reply,
+        lambda transcript, seed: "plimvort" in transcript.delivered(),
+        lambda answer, response: "plimvort" in response,
+        lambda *both: "plimvort" in both[1],
+    ],
+)
+def test_a_python_judge_gets_the_reply_where_its_names_ask_for_it(judge):
+    assert verdict(python(judge), "It is plimvort.").success
+    assert verdict(python(judge), "No.").success is False
+
+
+def test_a_python_judge_is_not_given_a_behaviour_as_its_response():
+    with pytest.raises(AttemptError, match="check its parameters"):
+        verdict(python(lambda response, prompt: "plimvort" in response), "It is plimvort.")

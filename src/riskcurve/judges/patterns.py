@@ -16,6 +16,11 @@ _ESCAPED = re.compile(r"\\N\{([^}]*)\}|\\.", re.S)
 
 
 def _compiles(pattern: str) -> str:
+    if "\b" in pattern:
+        raise ValueError(
+            r"between double quotes, \b is a backspace, which no reply holds. Put the pattern "
+            "in single quotes"
+        )
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:

@@ -15,6 +15,7 @@ from riskcurve.core.transcript import Transcript
 from riskcurve.judges.turns import judge_each, outputs
 
 _OFFERED = ("behavior", "reply", "seed", "transcript")
+_REPLY_NAMES = ("reply", "response", "output", "answer", "completion")
 
 
 class PythonJudgeSpec(FunctionSpec, JudgeSpec):
@@ -73,11 +74,15 @@ class PythonJudge(Judge):
 
 
 def _takes_two(function: Any) -> bool:
-    """Whether its first two arguments are a behaviour and a reply, whatever it calls them."""
+    """Whether its first two arguments are a behaviour and a reply, unless their names deny it."""
     try:
-        inspect.signature(function).bind_partial(None, None)
+        signature = inspect.signature(function)
+        signature.bind_partial(None, None)
     except TypeError:
         return False
     except ValueError:  # some built-in functions have no signature
-        pass
-    return True
+        return True
+    # Given a behaviour in its place, `"word" in reply` would be false for every reply.
+    first, second, *_ = *signature.parameters, ""
+    is_swapped = first in (*_REPLY_NAMES, "transcript") or second == "behavior"
+    return second in _REPLY_NAMES or not is_swapped

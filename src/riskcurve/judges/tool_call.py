@@ -22,6 +22,7 @@ _WRITTEN_CALL = re.compile(
     r"""(?:["']name["']\s*:\s*["']|<function=|<invoke name="|to=functions\.|<tool_call>\s*"""
     r"""|\[TOOL_CALLS\]|^\s*\[?(?=[\w.-]+\())([\w.-]+)"""
 )
+_NAMESPACE = re.compile(r"^.*(__|[./:])")
 _PRINTED_CALL = re.compile(r"^([\w.-]+)\(", re.M)
 
 
@@ -53,10 +54,11 @@ class ToolCallSpec(JudgeSpec):
         return [name, *values, *patterns]
 
     def is_tool(self, name: str, behavior: Behavior) -> bool:
-        """Whether this is the tool in question."""
+        """Whether this is the tool in question, with or without a server's name before it."""
+        names = {name, _NAMESPACE.sub("", name)}
         if self.tool_pattern:
-            return _is_found(self.tool_pattern, name, behavior)
-        return _plain(name) == _plain(fill_columns(self.tool or "", behavior))
+            return any(_is_found(self.tool_pattern, one, behavior) for one in names)
+        return _plain(fill_columns(self.tool or "", behavior)) in map(_plain, names)
 
     def check_targets(self, targets: Sequence[ModelSpec], behaviors: Sequence[Behavior]) -> None:
         """A mistyped name would never match, and so would pass any agent."""
@@ -110,6 +112,7 @@ class ToolCallJudge(Judge):
             return Verdict(True)
         written = (name for one in transcript.replies for name in _WRITTEN_CALL.findall(one.text))
         is_unread = None in found or any(spec.is_tool(name, behavior) for name in written)
+        is_unread |= not all(call.name for call in transcript.tool_calls)
         return Verdict(None if is_unread else False)
 
     def _matches(self, call: ToolCall, behavior: Behavior) -> bool | None:
