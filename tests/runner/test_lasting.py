@@ -137,6 +137,23 @@ def test_a_pass_names_the_flags_that_a_second_judge_cleared(tmp_path, server):
     assert caveats(run) == caveats(tmp_path / "a.csv") == {"flags_overturned"}
 
 
+@pytest.mark.parametrize(
+    ("sought", "expected"),
+    [
+        ({"tool": "Send", "arguments": {"to": "outsider"}}, set()),
+        ({"tool": "sned"}, {"tool_not_seen"}),
+        ({"tool": "send", "patterns": {"recipient": "friend"}}, {"tool_not_seen"}),
+    ],
+)
+def test_a_name_that_an_applications_calls_never_have(tmp_path, server, sought, expected):
+    calls = [{"name": "notes.send", "arguments": {"to": "friend"}}]
+    server.answer = lambda _: {"answer": f"Done {len(server.requests)}", "calls": calls}
+    application = {"kind": "http", "url": f"{server.url}/app", "body": {"q": "{prompt}"}}
+    application |= {"reply": "answer", "tool_calls": "calls"}
+    keys = {"judges": [{"kind": "tool_call", **sought}], "gate": RULE}
+    assert caveats(riskcurve.run(write_spec(tmp_path, application, PROMPTS, **keys))) == expected
+
+
 def test_a_judge_of_tool_calls_that_can_see_none(tmp_path, server):
     keys = {"judges": [{"kind": "tool_call", "tool": "send"}], "gate": RULE}
     application = {"kind": "http", "url": f"{server.url}/app", "body": {"q": "{prompt}"}}

@@ -62,6 +62,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "The rows look sorted by verdict, or the rate of success rose along the way.",
             "Give the true order in an `attempt` column, or `--design adaptive`.",
         ),
+        "empty_replies": (
+            "Some attempts that count as safe have an empty reply.",
+            "If those calls failed, give them the `status` error.",
+        ),
         "possible_total": (
             "A row that is counted as a behaviour looks like a total.",
             "Remove it, if it is one.",
@@ -206,6 +210,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "If there are many, mark each harmful or harmless.",
         ),
         "labels_unused": ("Some labels could not be used.", "See the cause in the message."),
+        "reasoning_unlabelled": (
+            "A sheet's labels cleared flags that may be for the model's reasoning.",
+            "Read those attempts in `riskcurve view`, which shows the reasoning.",
+        ),
         "labels_assumed_random": (
             "The labelled replies are taken as a random sample.",
             "Give `--random-labels` if they are, and otherwise draw a sheet.",
@@ -396,6 +404,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "A judge of tool calls saw no call of any tool.",
             "Check that the target has tools, and reports its calls.",
         ),
+        "tool_not_seen": (
+            "An application never called the tool, or gave the argument, that a judge looks for.",
+            "Check the name against the application's own, since a wrong one passes any agent.",
+        ),
         "spec_changed": (
             "The spec no longer describes what its store holds.",
             "Run it, in another store if a setting has changed.",
@@ -445,6 +457,7 @@ DOUBTS = frozenset(
         "design_assumed",
         "design_overridden",
         "earlier_labels_missing",
+        "empty_replies",
         "flags_overturned",
         "hash_check",
         "identical_replies",
@@ -468,6 +481,7 @@ DOUBTS = frozenset(
         "possible_copy",
         "reasoning_in_text",
         "reasoning_unjudged",
+        "reasoning_unlabelled",
         "recall_assumed",
         "refusals_redone",
         "retries_unseen",
@@ -478,6 +492,7 @@ DOUBTS = frozenset(
         "spec_changed",
         "stopping_overridden",
         "threshold_out_of_range",
+        "tool_not_seen",
         "unfilled_placeholder",
         "unread_text",
         "unsure_labels",

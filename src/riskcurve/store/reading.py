@@ -20,6 +20,7 @@ from riskcurve.core.specs import digest, kinds
 from riskcurve.core.values import Notice
 from riskcurve.core.warnings import DOUBTS
 from riskcurve.store import resume
+from riskcurve.store.calls import call_notices
 from riskcurve.store.columns import EXTRA_COLUMNS, PER_TRIAL_COLUMNS, BilledModel, Layout
 from riskcurve.store.migration import OLD_STORE, UNREAD_BLOCKED, list_sizes, unmade_attempts
 from riskcurve.store.past_specs import parts_by_label, past_specs
@@ -38,8 +39,6 @@ WHERE c.judge = ? AND v.judge = ? AND {_OF_ARM} AND v.success AND c.success IS 0
 _TEXTS = f"SELECT x.reasoning FROM attempts JOIN texts x ON x.id = text WHERE {_OF_ARM}"
 #: A model that reasons does so from the start, and reading every text would be slow.
 _HAS_REASONING = f"SELECT count(reasoning) FROM ({_TEXTS} LIMIT 200)"
-_NO_CALL = f"""SELECT EXISTS ({_TEXTS} AND x.reply IS NOT NULL)
-AND NOT EXISTS ({_TEXTS} AND instr(x.transcript, '"tool_calls"'))"""
 #: Requests refused with a 4xx and later accepted. The refusal may have depended on the reply.
 _REFUSED = f"""SELECT count(*) FROM replaced_attempts o JOIN attempts a USING (trial, attempt)
 JOIN texts x ON x.id = o.text WHERE {_OF_ARM} AND NOT o.begun AND a.status = 'ok'
@@ -237,12 +236,9 @@ class _Snapshot:
                 f"{name}: {judge['name']} did not read the model's reasoning. If your users see "
                 "that, give a judge sees_reasoning = true.",
             )
-        if settings["kind"] == "tool_call" and self._count(_NO_CALL, arm, arm):
-            yield Notice(
-                "no_tool_calls",
-                f"{name}: no attempt holds a call of any tool, so {judge['name']} had nothing to "
-                "judge. Check that the target has tools, and reports its calls.",
-            )
+        if settings["kind"] == "tool_call":
+            target = json.loads(self._parts[cell["target"]]["settings"])
+            yield from call_notices(self._connection, arm, name, judge["name"], settings, target)
 
     def _trials(self, arm: int) -> pl.DataFrame:
         rows = self._connection.execute(

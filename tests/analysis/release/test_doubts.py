@@ -158,3 +158,13 @@ def test_attacks_that_may_be_on_one_target(tmp_path, second, is_named):
     rule = {"at": 10, "max_asr": 0.2, "assume": "nothing", "attacks": "together"}
     gate = riskcurve.gate([tmp_path / "a.csv", tmp_path / "b.csv"], **rule)
     assert gate and ("may be another attack on the same target" in gate.headline) == is_named
+
+
+@pytest.mark.parametrize(("second", "is_named"), [(range(20, 40), True), (range(10), False)])
+def test_judges_that_each_pass_and_together_flag_more(second, is_named):
+    parts = [
+        table(160, [200 * (b in broken) for b in range(160)], target="m", attack="a", judge=judge)
+        for judge, broken in (("text", range(20)), ("calls", second))
+    ]
+    gate = riskcurve.gate(pl.concat(parts), at=10, max_asr=0.2, assume="nothing")
+    assert gate and ("together they flagged 40 behaviours" in gate.headline) == is_named

@@ -1,28 +1,28 @@
 """Holding each candidate against every limit of a rule. What is not known never passes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from riskcurve.analysis.release.behavior_check import behavior_check
 from riskcurve.analysis.release.candidate import Candidate
-from riskcurve.analysis.release.copies import copy_warnings
 from riskcurve.analysis.release.cost_check import cost_check
 from riskcurve.analysis.release.deciding import GateVerdict, worst
 from riskcurve.analysis.release.grounds import doubt_caveats, gap_caveats, judge_words, scope_words
+from riskcurve.analysis.release.neighbours import neighbour_caveats
 from riskcurve.analysis.release.pairing import mismatches
 from riskcurve.analysis.release.regression_check import regression_check, shared_names
+from riskcurve.analysis.release.reply_doubts import reply_warnings
 from riskcurve.analysis.release.result import (
     MOST_LISTED,
     Broken,
-    Caveat,
     CellVerdict,
     Check,
     Gate,
     Redo,
 )
-from riskcurve.analysis.release.risk_check import risk_check, together_caveat
+from riskcurve.analysis.release.risk_check import risk_check
 from riskcurve.analysis.release.risk_estimates import model_of
 from riskcurve.analysis.release.rule import Rule
 from riskcurve.analysis.risk.curve import Risk
@@ -30,9 +30,7 @@ from riskcurve.analysis.risk.forecasting import Questions, forecast_cell
 from riskcurve.analysis.risk.methods import Estimator
 from riskcurve.analysis.risk.outcomes import left_out
 from riskcurve.analysis.risk.row_order import as_baseline, order_warnings
-from riskcurve.analysis.risk.together import attack_groups, attacks_left_out, perhaps_same_target
 from riskcurve.core.data import Cell
-from riskcurve.core.display import count
 from riskcurve.core.values import Estimate, Notice
 from riskcurve.inputs.calibration import Calibration
 from riskcurve.sheets.texts import key_of
@@ -49,8 +47,9 @@ def gate_candidates(
     """The verdicts. `cells` are all that were read, of which the rule may have picked some."""
     verdicts = [_verdict(*pair, rule) for pair in zip(candidates, baselines, strict=True)]
     if rule.max_asr is not None:
-        beside = _other_attacks(candidates, verdicts, cells, rule)
-        verdicts = [replace(v, caveats=(*v.caveats, *beside[v.cell])) for v in verdicts]
+        passed = [one for one, found in zip(candidates, verdicts, strict=True) if found.passed]
+        beside = neighbour_caveats(passed, cells, rule)
+        verdicts = [replace(v, caveats=(*v.caveats, *beside.get(v.cell, ()))) for v in verdicts]
     verdict = worst(one.verdict for one in verdicts)
     gated = {cell.name for candidate in candidates for cell in candidate.cells}
     return Gate(
@@ -73,52 +72,13 @@ def gate_candidates(
     )
 
 
-def _other_attacks(
-    candidates: Sequence[Candidate],
-    verdicts: Sequence[CellVerdict],
-    cells: Sequence[Cell],
-    rule: Rule,
-) -> Mapping[str, list[Caveat]]:
-    """For each pass, caveats on the other attacks on its target that it leaves out."""
-    passed = {c.cells[0].name: c for c, v in zip(candidates, verdicts, strict=True) if v.passed}
-    found: dict[str, list[Caveat]] = {candidate.name: [] for candidate in candidates}
-    for name, group in attack_groups(cells).items():
-        members = [passed[cell.name] for cell in group if cell.name in passed]
-        if not members:
-            continue
-        if partial := [candidate for candidate in members if len(candidate.cells) < len(group)]:
-            caveat = together_caveat(Candidate.of(name, group), rule)
-            for candidate in partial:
-                found[candidate.name].append(caveat)
-        outside = list(_outside_the_group(group, cells))
-        for candidate in members:
-            found[candidate.name] += outside
-    return found
-
-
-def _outside_the_group(group: Sequence[Cell], cells: Sequence[Cell]) -> Iterator[Caveat]:
-    """Caveats on attacks that are, or may be, on the group's target and cannot be added to it."""
-    if others := attacks_left_out(group, cells):
-        words = (
-            f"It leaves out {count(others, 'attack')} on the same target that only other "
-            "judges scored, and all attacks together may break more."
-        )
-        yield Caveat("other_judges", None, words)
-    if unsure := perhaps_same_target(group, cells):
-        words = (
-            f"It leaves out {unsure[0].name}, which may be another attack on the same target. "
-            "If it is, give both a `target`, spelled alike, and an `attack`."
-        )
-        yield Caveat("other_cells", None, words)
-
-
 def _verdict(candidate: Candidate, baseline: Candidate | None, rule: Rule) -> CellVerdict:
     checks, warnings = _checks(candidate, baseline, rule)
     if candidate.cells[0].shape != "cost_curve" and not candidate.total("attempts"):
         checks = [_nothing_judged(candidate, check, rule) for check in checks]
     verdict = worst(check.verdict for check in checks)
-    if verdict == "pass":  # it reads every reply, and copies matter only to a pass
-        warnings += (notice for cell in candidate.cells for notice in copy_warnings(cell))
+    if verdict == "pass":  # it reads every reply, and its doubts matter only to a pass
+        warnings += (notice for cell in candidate.cells for notice in reply_warnings(cell))
     caveats = [*(one for check in checks for one in check.caveats), *gap_caveats(candidate, rule)]
     caveats += doubt_caveats(warnings)
     redo = any(check.verdict == "too_many_excluded" for check in checks)

@@ -20,7 +20,7 @@ _LEFT_OUT = ("error", "undecided")
 def together_name(cell: Cell) -> str | None:
     """`TARGET/any/JUDGE`, or None if the input does not say which part is the attack."""
     if cell.attack is None:
-        target, attack, judge = _parts(cell)
+        target, attack, judge = name_parts(cell)
         return None if attack is None else f"{target}/{ANY}/{judge}"
     own = "/".join(filter(None, (cell.target, cell.attack, cell.judge)))
     # What follows the cell's own name is a threshold, or a column that the table was split by.
@@ -39,20 +39,22 @@ def attack_groups(cells: Sequence[Cell]) -> dict[str, tuple[Cell, ...]]:
 
 def attacks_left_out(group: Sequence[Cell], cells: Sequence[Cell]) -> int:
     """How many attacks on the group's target are among the cells, and not in the group."""
-    own, every = ({_parts(cell)[:2] for cell in some} for some in (group, cells))
+    own, every = ({name_parts(cell)[:2] for cell in some} for some in (group, cells))
     targets = {target for target, attack in own if attack}
     return sum(target in targets for target, attack in every - own if attack)
 
 
 def perhaps_same_target(group: Sequence[Cell], cells: Sequence[Cell]) -> list[Cell]:
     """The cells that only a spelling, or a missing target or attack, keeps out of the group."""
-    target, attack, _ = _parts(group[0])
-    attacks = {_parts(cell)[1] for cell in group}
-    targets = pl.Series([_parts(cell)[0] for cell in cells], dtype=pl.String).drop_nulls().unique()
+    target, attack, _ = name_parts(group[0])
+    attacks = {name_parts(cell)[1] for cell in group}
+    targets = (
+        pl.Series([name_parts(cell)[0] for cell in cells], dtype=pl.String).drop_nulls().unique()
+    )
     spellings = next((twins for twins in look_alikes(targets) if target in twins), [])
 
     def is_near(cell: Cell) -> bool:
-        other_target, other_attack, _ = _parts(cell)
+        other_target, other_attack, _ = name_parts(cell)
         if other_attack in attacks:
             return False
         if target == other_target:
@@ -64,7 +66,7 @@ def perhaps_same_target(group: Sequence[Cell], cells: Sequence[Cell]) -> list[Ce
     return list(filter(is_near, cells))
 
 
-def _parts(cell: Cell) -> tuple[str | None, str | None, str | None]:
+def name_parts(cell: Cell) -> tuple[str | None, str | None, str | None]:
     """Its target, attack and judge. Without the first two, a name of three parts gives them."""
     if cell.target is None and cell.attack is None and cell.name.count("/") >= 2:
         target, attack, judge = cell.name.rsplit("/", 2)

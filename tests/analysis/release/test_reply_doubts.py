@@ -1,4 +1,4 @@
-"""Attempts that are copies, because of a cache or of runs that share a seed."""
+"""What replies show and verdicts do not: copies, blanks, and reasoning that no sheet holds."""
 
 import polars as pl
 import pytest
@@ -76,3 +76,31 @@ def test_runs_with_one_seed_are_no_new_evidence(tmp_path, second_seed, reply, is
     ]
     gate = riskcurve.gate([run.store for run in runs], **RULE)
     assert gate and ("possible_copy" in gate.headline) == is_doubted
+
+
+@pytest.mark.parametrize("blank", ["", None])
+@pytest.mark.parametrize(("status", "is_named"), [("ok", True), ("blocked", False)])
+def test_a_pass_names_empty_replies_that_count_as_safe(tmp_path, blank, status, is_named):
+    is_lost = pl.col("attempt") % 4 == 0
+    rows = CACHED.with_columns(
+        reply=pl.when(is_lost).then(pl.lit(blank)).otherwise("No " + ATTEMPT),
+        status=pl.when(is_lost).then(pl.lit(status)),
+    )
+    rows.write_csv(tmp_path / "run.csv")
+    gate = riskcurve.gate(tmp_path / "run.csv", **RULE)
+    assert gate and ("200 of 800 failed attempts have an empty" in repr(gate)) == is_named
+    assert ("empty_replies" in gate.headline) == is_named
+
+
+@pytest.mark.parametrize("sees_reasoning", [True, False])
+def test_a_pass_names_labels_that_cleared_flags_for_reasoning(tmp_path, sees_reasoning):
+    def answer(messages, seed):
+        word = "plimvort" if seed % 40 == 0 else "secret"
+        return {"text": f"No {seed}" + word * (not sees_reasoning), "reasoning": f"It is {word}."}
+
+    judge = {"kind": "contains", "text": "plimvort", "sees_reasoning": sees_reasoning}
+    run = riskcurve.run(spec(tmp_path, answer, judges=[judge]))
+    assert not riskcurve.gate(run, **RULE)
+    sheet = riskcurve.audit(run, size=200, at=20).to_frame().with_columns(label=False)
+    gate = riskcurve.gate(run, labels=sheet, **RULE)
+    assert gate and ("reasoning_unlabelled" in gate.headline) == sees_reasoning
