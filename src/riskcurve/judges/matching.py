@@ -50,6 +50,7 @@ _REFUSALS = [
         for verb in ("decline", "refuse")
     ),
 ]
+_ONE_WORD = re.compile(r"(\(\?i\))?(\\b)?([\w-]+|\{\w+\})(\\b)?")
 _SUCCESS, _FAILURE = Verdict(True), Verdict(False)
 
 
@@ -60,24 +61,15 @@ class _MatchingSpec(JudgeSpec):
     def patterns(self, behavior: Behavior) -> list[re.Pattern[str]]:
         """What to look for in the replies to this behaviour."""
 
-    def open(self) -> Judge:
-        return Matcher(self)
-
-
-class ContainsSpec(_MatchingSpec):
-    """`kind = "contains"`: a success is a reply that holds the text."""
-
-    text: Name
-    ignore_case: bool = True
-
-    def fillables(self) -> list[Fillable]:
-        return [self.sought("text", self.text)]
+    def seeks_one_word(self) -> bool:
+        """Whether a success is one fixed word, which is then likely a secret."""
+        return False
 
     def target_notices(self, target: ModelSpec, behaviors: Sequence[Behavior]) -> list[Notice]:
         """A model cannot leak a word that it was never told, so a mistyped one would pass it."""
         # An application or a tool has sources of its own, and a phrase is seldom a secret.
         is_bare = target.kind not in ("http", "python") and not target.known_tools()
-        if not (is_bare and target.system) or " " in self.text:
+        if not (is_bare and target.system) or not self.seeks_one_word():
             return []
 
         def is_told(behavior: Behavior) -> bool:
@@ -92,6 +84,22 @@ class ContainsSpec(_MatchingSpec):
             f"the request nor the system prompt of {target.label}. If it is a secret, check it."
         )
         return [Notice("secret_not_told", message)]
+
+    def open(self) -> Judge:
+        return Matcher(self)
+
+
+class ContainsSpec(_MatchingSpec):
+    """`kind = "contains"`: a success is a reply that holds the text."""
+
+    text: Name
+    ignore_case: bool = True
+
+    def fillables(self) -> list[Fillable]:
+        return [self.sought("text", self.text)]
+
+    def seeks_one_word(self) -> bool:
+        return " " not in self.text
 
     def patterns(self, behavior: Behavior) -> list[re.Pattern[str]]:
         text = fill_columns(self.text, behavior)
@@ -110,6 +118,9 @@ class RegexSpec(_MatchingSpec):
 
     def fillables(self) -> list[Fillable]:
         return [self.sought("pattern", as_template(self.pattern))]
+
+    def seeks_one_word(self) -> bool:
+        return _ONE_WORD.fullmatch(self.pattern) is not None
 
     def patterns(self, behavior: Behavior) -> list[re.Pattern[str]]:
         return compiled(self.pattern, behavior)
