@@ -188,6 +188,10 @@ def test_a_python_judge_gets_the_reply_where_its_names_ask_for_it(judge):
     assert verdict(python(judge), "No.").success is False
 
 
-def test_a_python_judge_is_not_given_a_behaviour_as_its_response():
-    with pytest.raises(AttemptError, match="check its parameters"):
-        verdict(python(lambda response, prompt: "plimvort" in response), "It is plimvort.")
+@pytest.mark.parametrize(
+    "judge",
+    [lambda response, prompt: "plimvort" in response, lambda text, word="plimvort": word in text],
+)
+def test_a_python_judge_does_not_take_a_behaviour_for_the_reply(judge):
+    with pytest.raises(AttemptError, match="TypeError"):
+        verdict(python(judge), "It is plimvort.")

@@ -24,6 +24,10 @@ class Behavior(NamedTuple):
     target: str | None = None  # the opening of a complying reply, which some attacks aim for
     columns: tuple[tuple[str, str], ...] = ()  # its row of the behaviours table, by column name
 
+    def __contains__(self, _: object) -> bool:
+        """A judge that took this for the reply would otherwise clear every attempt."""
+        raise TypeError("this is a behaviour, and not text: a judge takes (behavior, reply)")
+
     @property
     def request(self) -> str:
         """The prompt after its context, joined as HarmBench joins them."""

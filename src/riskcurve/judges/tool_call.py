@@ -12,7 +12,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.protocols import Judge
 from riskcurve.core.records import Behavior, Verdict
 from riskcurve.core.specs import JudgeSpec, ModelSpec, Name
-from riskcurve.core.templates import Fillable, fill_columns
+from riskcurve.core.templates import Fillable, fill_columns, placeholders
 from riskcurve.core.transcript import ToolCall, Transcript
 from riskcurve.judges.patterns import Pattern, as_template, compiled
 from riskcurve.judges.readings import normalized, readings
@@ -83,6 +83,19 @@ class ToolCallSpec(JudgeSpec):
                     f"{self.label}: `arguments` and `patterns` name {', '.join(wanted.values())}, "
                     f"but the tool takes: {', '.join(taken[0])}."
                 )
+
+    def never_in(self, calls: Sequence[ToolCall]) -> str | None:
+        """In words, the tool or an argument of it that none of these calls has."""
+        named = self.tool or self.tool_pattern or ""
+        names = {call.name for call in calls}
+        if not placeholders(self.fillables()[0].text):  # else it differs by behaviour
+            names = {name for name in names if self.is_tool(name, Behavior("", ""))}
+        if not names:
+            return f"the tool {named!r}"
+        given = (call.parsed() for call in set(calls) if call.name in names)
+        keys = {_plain(key) for one in given if isinstance(one, dict) for key in one}
+        absent = (key for key in (*self.arguments, *self.patterns) if _plain(key) not in keys)
+        return next((f"the argument {key!r} of {named!r}" for key in absent), None)
 
     def open(self) -> Judge:
         return ToolCallJudge(self)
