@@ -6,10 +6,24 @@ from os import PathLike
 
 from riskcurve.core.data import Cell
 from riskcurve.core.errors import InputError
+from riskcurve.core.specs import digest
 from riskcurve.core.values import Notice
 from riskcurve.inputs.saved import load
 from riskcurve.sheets.columns import RANDOM
 from riskcurve.stats.judge.prevalence import Confusion, ErrorRates, Tally
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A cell whose labels went into a calibration. A name alone is reused from run to run."""
+
+    target: str | None
+    digest: str  # of its counts, which any other attempts or threshold would change
+
+    @classmethod
+    def of(cls, cell: Cell) -> "Origin":
+        counts = cell.counts.select("behavior", "successes", "attempts").sort("behavior")
+        return cls(cell.target, digest(counts.rows()))
 
 
 @dataclass(frozen=True)
@@ -25,6 +39,7 @@ class Calibration:
     design_effect: float = 1.0  # divide the counts by it for their worth in independent rows
     cells: tuple[str, ...] = ()  # where the labelled replies came from
     weighted: ErrorRates | None = None  # stands in for the counts, if chances were unequal
+    origins: tuple[Origin, ...] = ()  # none, if version 0.1 saved it
 
     def is_of(self, cell: Cell) -> bool:
         """Whether this is the cell's judge: by configuration if both know it, else by name."""
@@ -56,8 +71,10 @@ class Calibration:
             cause = "on a judge with another configuration"
         elif cell.judge and not self.is_of(cell):
             cause = f"on another judge than {cell.judge}"
-        elif cell.name not in self.cells:
-            cause = "on other replies"
+        elif cell.name not in self.cells or (self.origins and Origin.of(cell) not in self.origins):
+            cause = "on other replies, or at another threshold"
+        elif len({origin.target for origin in self.origins}) > 1:
+            cause = "on the replies of several targets together"
         elif bool(self.judge_id) != bool(cell.judge_id):
             cause = "on a judge whose configuration cannot be compared with this one's"
         else:

@@ -9,6 +9,7 @@ import polars as pl
 from riskcurve.core.data import KEY, Cell
 from riskcurve.core.errors import InputError, option
 from riskcurve.core.values import Notice
+from riskcurve.inputs.calibration import Origin
 from riskcurve.sheets.attaching import LABEL_COLUMNS
 from riskcurve.sheets.columns import MODEL, RANDOM, TEXTS
 from riskcurve.sheets.judges import group_of, judge_of
@@ -40,6 +41,7 @@ class Replies:
     source: str  # where the labels came from, in words
     votes: pl.DataFrame | None = None  # a column per labeller, where the label is their majority
     warnings: tuple[Notice, ...] = ()
+    origins: tuple[Origin, ...] = ()  # the cells that hold labelled replies
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,9 @@ def replies_of(cells: Sequence[Cell], truth: str | None = None) -> Replies:
     seen = seen.join(rows.select("item", *key), on=key, nulls_equal=True).sort("item")
     judges = tuple(_judged(name, cells, seen) for name in names)
     source = f"the judge {truth}" if truth else _labellers(rows)
-    return Replies(rows, judges, source)
+    groups = set(rows.drop_nulls("label")["group"])
+    origins = (Origin.of(cell) for cell in cells if group_of(cell) in groups)
+    return Replies(rows, judges, source, origins=tuple(dict.fromkeys(origins)))
 
 
 def with_text(rows: pl.DataFrame, cells: Sequence[Cell]) -> pl.DataFrame:

@@ -1,6 +1,7 @@
 """Judges against labels: errors, paired differences, and what their scores mean."""
 
 import math
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -37,7 +38,7 @@ def calibrate_judges(replies: Replies, truth: Truth, level: float) -> Calibratio
     samples = {judge.name: labelled_by(judge, replies) for judge in replies.judges}
     seen = {name: sample.rows for name, sample in samples.items()}
     judges = [
-        _judge(judge, samples[judge.name], level)
+        replace(_judge(judge, samples[judge.name], level), origins=replies.origins)
         for judge in replies.judges
         if seen[judge.name]["success"].count()
     ]

@@ -8,6 +8,7 @@ import polars as pl
 from riskcurve.core.display import Block, Table, Text, interval
 from riskcurve.core.result import Result
 from riskcurve.core.values import Estimate, Notice
+from riskcurve.inputs.calibration import Origin
 from riskcurve.judge_audit.replies import Truth
 from riskcurve.stats.judge.confusion import MEASURES
 from riskcurve.stats.judge.prevalence import ErrorRates
@@ -66,6 +67,7 @@ class JudgeCalibration(Counts):
     reliability: tuple[ScoreBin, ...]
     #: Where chances were unequal, the plain counts above mislead, and these stand in for them.
     weighted: ErrorRates | None = None
+    origins: tuple[Origin, ...] = ()
 
 
 @dataclass(frozen=True)
