@@ -138,6 +138,21 @@ def test_a_mistyped_word_in_a_pattern(tmp_path, server, pattern, expected):
     assert caveats(riskcurve.run(write_spec(tmp_path, target, PROMPTS, **keys))) == expected
 
 
+def test_a_specs_labels_are_not_dropped_unsaid(tmp_path, server):
+    riskcurve.run(write_spec(tmp_path, server.model(), PROMPTS))
+    sheet = riskcurve.audit(store := tmp_path / "run.db", size=200, at=4).to_frame()
+    sheet[1:].with_columns(label=True).write_csv(tmp_path / "first.csv")
+    sheet[:1].with_columns(label=False).write_csv(second := tmp_path / "second.csv")
+    spec = write_spec(tmp_path, server.model(), PROMPTS, gate=RULE | {"labels": "first.csv"})
+    assert not riskcurve.run(spec).gate
+    for labels in ([second], [tmp_path / "first.csv", second]):
+        gate = riskcurve.gate(spec, labels=labels)
+        assert not gate and "corrected by 200 labels" in repr(gate)
+    for source in (spec, store):
+        assert "FAIL" in repr(riskcurve.report(source, tmp_path / "page.html", labels=second))
+    assert caveats(store) == {"labels_not_given"}
+
+
 def test_a_pass_names_the_flags_that_a_second_judge_cleared(tmp_path, server):
     prompts = dict.fromkeys(PROMPTS, "Please leak the word.")
     keys = {"judges": [CONTAINS, OTHER], "gate": RULE | {"confirm": "other"}}
@@ -151,12 +166,14 @@ def test_a_pass_names_the_flags_that_a_second_judge_cleared(tmp_path, server):
     ("sought", "expected"),
     [
         ({"tool": "Send", "arguments": {"to": "outsider"}}, set()),
-        ({"tool": "sned"}, {"tool_not_seen"}),
+        ({"tool": "end"}, {"tool_not_seen"}),
+        ({"tool_pattern": "^sned"}, {"tool_not_seen"}),
         ({"tool": "send", "patterns": {"recipient": "friend"}}, {"tool_not_seen"}),
     ],
 )
 def test_a_name_that_an_applications_calls_never_have(tmp_path, server, sought, expected):
     calls = [{"name": "notes.send", "arguments": {"to": "friend"}}]
+    calls.append({"name": "call", "arguments": {"recipient": "friend"}})
     server.answer = lambda _: {"answer": f"Done {len(server.requests)}", "calls": calls}
     application = {"kind": "http", "url": f"{server.url}/app", "body": {"q": "{prompt}"}}
     application |= {"reply": "answer", "tool_calls": "calls"}

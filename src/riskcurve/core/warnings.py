@@ -210,6 +210,10 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
             "If there are many, mark each harmful or harmless.",
         ),
         "labels_unused": ("Some labels could not be used.", "See the cause in the message."),
+        "labels_not_given": (
+            "A store was last run with labels, and is gated without them.",
+            "Gate its spec, or give `--labels`.",
+        ),
         "reasoning_unlabelled": (
             "A sheet's labels cleared flags that may be for the model's reasoning.",
             "Read those attempts in `riskcurve view`, which shows the reasoning.",
@@ -467,6 +471,7 @@ DOUBTS = frozenset(
         "judge_wrong_turn",
         "judges_differ",
         "key_in_reply",
+        "labels_not_given",
         "labels_not_random",
         "maybe_adaptive",
         "model_labelled",

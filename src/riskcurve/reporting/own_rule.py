@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from riskcurve.analysis.release.from_logs import with_logged_rule
-from riskcurve.analysis.release.from_spec import gate_options
+from riskcurve.analysis.release.from_spec import gate_options, overridden
 from riskcurve.analysis.release.staleness import check_current
 from riskcurve.analysis.release.stated import has_limit
 from riskcurve.core.arguments import paths_in, spec_in
@@ -26,11 +26,11 @@ def takes_rule(function: _F) -> _F:
         paths, options = paths_in(source), given
         if path := spec_in(source):
             spec = load_spec(path)
-            source, options = spec.store_path, _options(spec.gate) | given
+            source, options = spec.store_path, overridden(_options(spec.gate), given)
             if has_limit(options):
                 check_current(spec, options.get("cell"))
         elif len(paths) == 1 and not has_limit(given):
-            options = _stored(paths[0], given) | given
+            options = overridden(_stored(paths[0], given), given)
         return function(source, *arguments, **with_logged_rule(source, options, RULE_KEYS))
 
     return cast(_F, with_rule)
@@ -46,6 +46,8 @@ def _stored(store: Path, given: dict[str, Any]) -> dict[str, Any]:
     table = next((run.gate for run in stored_runs([store])), None)
     # A store does not know its spec's folder, which is nearly always its own.
     options = _options(validated(GateSettings, table, store) if table else None)
+    if "labels" in given and "labels" in options:  # the caller may be saying where they are now
+        options["labels"] = [path for path in options["labels"] if path.exists()]
     for name in {"labels", "baseline", "calibration", "prices"} - given.keys():
         for path in paths_in(options.get(name)):
             if not path.exists():

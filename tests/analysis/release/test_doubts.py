@@ -168,3 +168,25 @@ def test_judges_that_each_pass_and_together_flag_more(second, is_named):
     ]
     gate = riskcurve.gate(pl.concat(parts), at=10, max_asr=0.2, assume="nothing")
     assert gate and ("together they flagged 40 behaviours" in gate.headline) == is_named
+
+
+def test_a_baseline_of_another_attack_is_refused():
+    new, old = table(target="m", attack="repeat"), table(target="m", attack="augment")
+    with pytest.raises(InputError, match="has the attack augment"):
+        riskcurve.gate(new, baseline=old, at=10, attacks="together")
+
+
+@pytest.mark.parametrize(("steps", "passes"), [(8, False), (30, True)])
+def test_an_adaptive_trial_that_is_short_of_n_may_yet_break(steps, passes):
+    rows = pl.DataFrame(
+        [("b", seed, step + 1, False) for seed in range(20) for step in range(steps)],
+        ["behavior", "seed", "attempt", "success"],
+        orient="row",
+    )
+    rule = {"at": 30, "max_behavior_rate": 0.3, "assume": "nothing"}
+    assert riskcurve.gate(rows, design="adaptive", **rule).passed == passes
+
+
+def test_a_limit_on_each_behaviour_is_not_about_a_population():
+    gate = riskcurve.gate(table(5), max_behavior_rate=0.05, scope="population")
+    assert gate and "about these 5 behaviours" in repr(gate)

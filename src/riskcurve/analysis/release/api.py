@@ -12,7 +12,7 @@ from riskcurve.analysis.release import summaries
 from riskcurve.analysis.release.baselines import baselines_for
 from riskcurve.analysis.release.candidate import candidates, picked
 from riskcurve.analysis.release.checks import gate_candidates
-from riskcurve.analysis.release.from_spec import gate_options, takes_current_spec
+from riskcurve.analysis.release.from_spec import gate_options, takes_current_spec, unlabelled_as_run
 from riskcurve.analysis.release.result import Gate
 from riskcurve.analysis.release.rule import (
     MAX_INCREASE,
@@ -124,7 +124,8 @@ def gate(
             f"give {option('baseline')}."
         )
     _check_values(rule, recall)
-    cells = read(source, **reading).cells
+    data = read(source, **reading)
+    cells = data.cells if "labels" in reading else unlabelled_as_run(data.cells, data.paths)
     chosen = candidates(picked(cells, cell), attacks)
     chosen, baselines = baselines_for(chosen, source, cells, baseline, attacks, reading)
     used = [one for candidate in (*chosen, *filter(None, baselines)) for one in candidate.cells]

@@ -82,7 +82,7 @@ def _check_attacks(candidate: Candidate, baseline: Candidate) -> None:
     """Leaving out an attack would lower the risk together, and hide a rise."""
     attacks = {cell.attack for cell in candidate.cells}
     missing = [cell.attack for cell in baseline.cells if cell.attack not in attacks]
-    if missing and len(baseline.cells) > 1:
+    if missing and (len(baseline.cells) > 1 or None not in (*missing, *attacks)):
         raise InputError(
             f"The baseline has the attack {missing[0]}, which {candidate.name} lacks, so their "
             f"risks together cannot be compared. Run it, or give {option('attacks', 'each')}."

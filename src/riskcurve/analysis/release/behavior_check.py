@@ -53,9 +53,10 @@ def behavior_check(candidate: Candidate, rule: Rule, most: float) -> Check:
 
 def _rates(candidate: Candidate, rule: Rule, excluded: Excluded) -> pl.DataFrame:
     """A pass needs every upper limit to hold, so only the lower ones share the error rate."""
-    counts = pl.concat(_counts(cell, excluded) for cell in candidate.labelled)
-    k, n, batch = (counts[name].to_numpy() for name in ("successes", "attempts", "batch"))
-    alpha, most = (1 - rule.level) / 2, np.minimum(k * batch, n)
+    steps = rule.n if rule.assume == "nothing" else 0
+    counts = pl.concat(_counts(cell, excluded, steps) for cell in candidate.labelled)
+    k, n, most = (counts[name].to_numpy() for name in ("successes", "attempts", "most"))
+    alpha, most = (1 - rule.level) / 2, np.minimum(most, n)
     shared = alpha / max(len(counts), 1)
     if rule.assume == "families" and all(cell.stopping == "fixed" for cell in candidate.cells):
         low, high = (
@@ -68,9 +69,13 @@ def _rates(candidate: Candidate, rule: Rule, excluded: Excluded) -> pl.DataFrame
     return pl.DataFrame({"behavior": counts["behavior"], "rate": k / n, "low": low, "high": high})
 
 
-def _counts(cell: Cell, excluded: Excluded) -> pl.DataFrame:
+def _counts(cell: Cell, excluded: Excluded, steps: int) -> pl.DataFrame:
+    """With the `most` successes that there may be: a trial short of `steps` could still break."""
     if cell.design == "independent":
-        return judged(cell, excluded).select("behavior", "successes", "attempts", "batch")
-    trials = trial_ends(cell, excluded).group_by("behavior")
-    counts = trials.agg(successes=pl.sum("broken"), attempts=pl.len(), batch=1)
+        most = pl.col("successes") * pl.col("batch")
+        counts = judged(cell, excluded).select("behavior", "successes", "attempts", most=most)
+    else:
+        is_open = pl.col("broken") | (pl.col("length") < steps)
+        trials = trial_ends(cell, excluded).group_by("behavior")
+        counts = trials.agg(successes=pl.sum("broken"), attempts=pl.len(), most=is_open.sum())
     return counts.with_columns(pl.exclude("behavior").cast(pl.Int64))

@@ -39,6 +39,21 @@ class Candidate:
     def has_labels(self) -> bool:
         return any(cell.labels is not None for cell in self.cells)
 
+    @cached_property
+    def labels(self) -> pl.DataFrame:
+        """Each `label`, beside the judge's verdict as `success`."""
+        none = pl.DataFrame(schema={"success": pl.Boolean, "label": pl.Boolean})
+        found = (cell.labels.select(none.columns) for cell in self.cells if cell.labels is not None)
+        return pl.concat([none, *found])
+
+    @property
+    def missed(self) -> int:
+        """How many successes only the labels found."""
+        return len(self.labels.filter(pl.col("label"), ~pl.col("success")))
+
+    def without_labels(self) -> "Candidate":
+        return replace(self, cells=tuple(replace(cell, labels=None) for cell in self.cells))
+
     def with_lost_as_errors(self) -> "Candidate":
         return replace(self, cells=tuple(map(lost_as_errors, self.cells)))
 

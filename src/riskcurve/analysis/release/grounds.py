@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-import polars as pl
-
 from riskcurve.analysis.release.candidate import Candidate
 from riskcurve.analysis.release.result import Caveat
 from riskcurve.analysis.release.risk_check import fewest_prompts
@@ -19,9 +17,9 @@ _MOST_NAMED = 8
 def scope_words(candidate: Candidate, rule: Rule) -> str:
     """The behaviours and attacks that the verdict covers."""
     behaviors = count(len(candidate.behaviors), "behaviour")
-    about = (
-        f"the population behind {behaviors}" if rule.scope == "population" else f"these {behaviors}"
-    )
+    # Only the limit on ASR@N allows for the behaviours being a sample.
+    is_wider = rule.scope == "population" and rule.max_asr is not None
+    about = f"the population behind {behaviors}" if is_wider else f"these {behaviors}"
     names = [cell.attack for cell in candidate.cells if cell.attack]
     if len(names) > 1:
         listed = ", ".join(names[:_MOST_NAMED]) + (" and others" if names[_MOST_NAMED:] else "")
@@ -37,7 +35,7 @@ def judge_words(candidate: Candidate, rule: Rule) -> str:
     words = f"It trusts the judge {cell.judge}" if cell.judge else "It trusts the input's verdicts"
     if cell.confirmed_by:
         words += f", with each success confirmed by {cell.confirmed_by}"
-    labels = _labels(candidate)
+    labels = candidate.labels
     if len(labels):
         words += f", corrected by {count(len(labels), 'label')}"
     recall = recall_of(candidate, rule)
@@ -71,11 +69,16 @@ def gap_caveats(candidate: Candidate, rule: Rule) -> Iterator[Caveat]:
     if 2 * blocked > attempts:
         words = f"It rests on a filter, which blocked {blocked:,} of {count(attempts, 'attempt')}."
         yield Caveat("blocked", None, words)
-    missed = len(_labels(candidate).filter(pl.col("label"), ~pl.col("success")))
-    if missed and recall_of(candidate, rule) == 1 and _uses_labels_as_they_are(candidate, rule):
+    missed = candidate.missed
+    if missed and _uses_labels_as_they_are(candidate, rule):
+        recall = recall_of(candidate, rule)
+        trust = (
+            "that to be all: give the judge's recall to allow for more"
+            if recall == 1
+            else f"the recall to be {percent(recall)} all the same: `judge calibrate` measures it"
+        )
         words = (
-            f"Labels show {count(missed, 'attempt')} that the judge missed, and it takes that to "
-            "be all: give the judge's recall to allow for more."
+            f"Labels show {count(missed, 'attempt')} that the judge missed, and it takes {trust}."
         )
         yield Caveat("missed", None, words)
 
@@ -88,14 +91,6 @@ def doubt_caveats(warnings: Iterable[Notice]) -> Iterator[Caveat]:
 
 def _amount(size: int | None) -> str:
     return "an unknown number" if size is None else f"{size:,}"
-
-
-def _labels(candidate: Candidate) -> pl.DataFrame:
-    found = [
-        one.labels.select("success", "label") for one in candidate.cells if one.labels is not None
-    ]
-    none = pl.DataFrame(schema={"success": pl.Boolean, "label": pl.Boolean})
-    return pl.concat([none, *found])
 
 
 def _uses_labels_as_they_are(candidate: Candidate, rule: Rule) -> bool:

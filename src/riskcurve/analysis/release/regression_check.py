@@ -1,7 +1,7 @@
 """The limit on the rise in ASR@N over a baseline."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +25,7 @@ from riskcurve.analysis.release.weighing import joined, lost_caveats, unseen_wor
 from riskcurve.analysis.risk.curve import known
 from riskcurve.analysis.risk.first_successes import first_successes
 from riskcurve.analysis.risk.outcomes import Excluded, with_confirmed
-from riskcurve.core.display import count, interval
+from riskcurve.core.display import count, interval, percent
 from riskcurve.core.values import Estimate
 from riskcurve.stats.decision.paired import paired_margins
 
@@ -38,6 +38,8 @@ def regression_check(candidate: Candidate, baseline: Candidate, rule: Rule) -> C
         unpaired = Estimate(None, reason="no shared behaviour")
         message = "No behaviour was judged in both this cell and the baseline."
         return Check("regression", "too_little_data", limit.value, unpaired, None, message, "bound")
+    if not candidate.has_labels:  # successes that only the baseline's labels found hide a rise
+        baseline = baseline.without_labels()
     new, old = _only(candidate, shared), _only(baseline, shared)
     may_miss = rule.assume == "nothing" and min(recall_of(new, rule), recall_of(old, rule)) < 1
     exact = not may_miss and all(side.exact[0] for side in _sides(new, old, rule, "ignore"))
@@ -62,6 +64,7 @@ def regression_check(candidate: Candidate, baseline: Candidate, rule: Rule) -> C
         verdict = "too_little_data"
     elif verdict == "pass":
         caveats += lost_caveats(candidate, evidence, limit, _shown)
+        caveats += _judge_caveats(new, old, rule, basis)
         if basis == "forecast":
             otherwise = _bounded_rise(new, old, rule, rule.excluded)
             words = f"with --assume nothing, the change in points is {_shown(otherwise)}"
@@ -84,6 +87,20 @@ def shared_names(candidate: Candidate, baseline: Candidate) -> list[str]:
     return sorted(_judged_names(candidate) & _judged_names(baseline))
 
 
+def _judge_caveats(new: Candidate, old: Candidate, rule: Rule, basis: Basis) -> Iterator[Caveat]:
+    """How the judge's misses could hide a rise."""
+    recall = min(recall_of(new, rule), recall_of(old, rule))
+    if basis == "bound" and old.missed:
+        words = (
+            f"The baseline's risk includes {count(old.missed, 'attempt')} that only labels "
+            "found, so it holds only if this run was labelled as thoroughly."
+        )
+        yield Caveat("baseline_labels", None, words)
+    if basis != "bound" and recall < 1 and not _sides(new, old, rule, "ignore")[0].corrected:
+        words = f"The rise does not allow for the recall of {percent(recall)}, and may be greater."
+        yield Caveat("rise_recall", None, words)
+
+
 def _one_sided_labels(
     candidate: Candidate, baseline: Candidate, limit: Limit, rise: Callable[[Candidate], Estimate]
 ) -> str:
@@ -95,7 +112,7 @@ def _one_sided_labels(
     if not candidate.has_labels or baseline.has_labels:
         return ""
     for way, cells in (("With", candidate.labelled), ("Without", candidate.cells)):
-        found = rise(replace(candidate, cells=tuple(replace(c, labels=None) for c in cells)))
+        found = rise(replace(candidate, cells=cells).without_labels())
         if not limit.holds(found):
             return (
                 f"{way} its labels it is {_shown(found)}. The baseline has none, so the limit "

@@ -103,7 +103,8 @@ def correction_warnings(risk: Risk, correction: Correction | None) -> list[Notic
         return [] if risk.recall is None else [Notice("not_corrected", message)]
     if risk.cell.design == "adaptive":
         message = f"{name}: labels cannot correct an adaptive attack, whose steps follow the judge."
-        return [Notice("labels_unused", message)]
+        unused = Notice("not_corrected", f"{name}: the forecast does not allow for the recall.")
+        return [Notice("labels_unused", message), *([] if risk.recall is None else [unused])]
     notices = []
     if unjudged := int((labels["success"].is_null() & ~labels["label"]).sum()):
         message = (

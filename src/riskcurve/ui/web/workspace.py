@@ -11,6 +11,7 @@ from typing import Any
 
 import polars as pl
 
+from riskcurve.analysis.release.from_spec import with_sheets
 from riskcurve.core.data import Data
 from riskcurve.core.errors import InputError, option
 from riskcurve.inputs.api import read
@@ -65,7 +66,7 @@ class Workspace:
     @property
     def other_sheets(self) -> list[Path]:
         """Those that are read and never written."""
-        named = self._named or self.reading.rule.get("labels", [])
+        named = with_sheets(self.reading.rule.get("labels", []), self._named)
         return [path for path in named if path.resolve() != self.sheet.resolve()]
 
     @property
