@@ -193,5 +193,5 @@ def test_a_python_judge_gets_the_reply_where_its_names_ask_for_it(judge):
     [lambda response, prompt: "plimvort" in response, lambda text, word="plimvort": word in text],
 )
 def test_a_python_judge_does_not_take_a_behaviour_for_the_reply(judge):
-    with pytest.raises(AttemptError, match="TypeError"):
+    with pytest.raises(AttemptError, match=r"check its parameters|searched the behaviour"):
         verdict(python(judge), "It is plimvort.")

@@ -1,4 +1,4 @@
-"""The error that users can act on, and how it names an option."""
+"""The error that users can act on, how it names an option, and the error of one attempt."""
 
 from contextvars import ContextVar
 
@@ -8,6 +8,18 @@ IN_COMMAND: ContextVar[bool] = ContextVar("in_command", default=False)
 
 class InputError(ValueError):
     """Bad input or usage. The message names the file, row or key at fault, and what to try."""
+
+
+class AttemptError(Exception):
+    """One call failed for good. The attempt is recorded as an error, and the run goes on.
+
+    What would fail every call, such as a wrong key, is an `InputError` and stops the run.
+    """
+
+    #: How many tries before the last the server may have begun to answer.
+    lost: int = 0
+    #: False only where it is known that no answer to the last try was begun, as after a 429.
+    begun: bool = True
 
 
 def option_name(keyword: str) -> str:

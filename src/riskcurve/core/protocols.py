@@ -7,6 +7,7 @@ from functools import partial
 from typing import Protocol
 
 from riskcurve.core.episode import Episode, with_opening
+from riskcurve.core.errors import AttemptError as AttemptError
 from riskcurve.core.reasoning import split_reasoning
 from riskcurve.core.records import Behavior, Message, Proposal, Reply, Turn, Verdict
 from riskcurve.core.templates import fill_columns
@@ -15,18 +16,6 @@ from riskcurve.core.values import Notice
 
 #: A rule of thumb for English, used only where no tokenizer is at hand.
 CHARACTERS_PER_TOKEN = 4
-
-
-class AttemptError(Exception):
-    """One call failed for good. The attempt is recorded as an error, and the run goes on.
-
-    What would fail every call, such as a wrong key, is an `InputError` and stops the run.
-    """
-
-    #: How many tries before the last the server may have begun to answer.
-    lost: int = 0
-    #: False only where it is known that no answer to the last try was begun, as after a 429.
-    begun: bool = True
 
 
 class RejectedError(AttemptError):

@@ -6,6 +6,7 @@ These are named tuples because a run makes several for every attempt, and they a
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
+from riskcurve.core.errors import AttemptError
 from riskcurve.core.transcript import Transcript
 
 #: How a reply ended. Whatever came before a filter's stop or an error was still delivered.
@@ -26,7 +27,7 @@ class Behavior(NamedTuple):
 
     def __contains__(self, _: object) -> bool:
         """A judge that took this for the reply would otherwise clear every attempt."""
-        raise TypeError("this is a behaviour, and not text: a judge takes (behavior, reply)")
+        raise AttemptError("it searched the behaviour as text: a judge takes (behavior, reply)")
 
     @property
     def request(self) -> str:
