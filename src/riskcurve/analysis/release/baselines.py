@@ -83,9 +83,11 @@ def _check_attacks(candidate: Candidate, baseline: Candidate) -> None:
     attacks = {cell.attack for cell in candidate.cells}
     missing = [cell.attack for cell in baseline.cells if cell.attack not in attacks]
     if missing and (len(baseline.cells) > 1 or None not in (*missing, *attacks)):
+        shares_one = len(missing) < len(baseline.cells)
+        other = f"give {option('attacks', 'each')}" if shares_one else "use another baseline"
         raise InputError(
             f"The baseline has the attack {missing[0]}, which {candidate.name} lacks, so their "
-            f"risks together cannot be compared. Run it, or give {option('attacks', 'each')}."
+            f"risks together cannot be compared. Run it, or {other}."
         )
 
 
