@@ -150,7 +150,10 @@ def test_a_specs_labels_are_not_dropped_unsaid(tmp_path, server):
         assert not gate and "corrected by 200 labels" in repr(gate)
     for source in (spec, store):
         assert "FAIL" in repr(riskcurve.report(source, tmp_path / "page.html", labels=second))
-    assert caveats(store) == {"labels_not_given"}
+    export(store, output=tmp_path / "a.csv")
+    assert caveats(store) == caveats(tmp_path / "a.csv") == {"labels_not_given"}
+    labelled = riskcurve.gate(tmp_path / "a.csv", labels=second, **RULE)
+    assert "labels_not_given" not in repr(labelled)
 
 
 def test_a_pass_names_the_flags_that_a_second_judge_cleared(tmp_path, server):

@@ -211,7 +211,7 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "labels_unused": ("Some labels could not be used.", "See the cause in the message."),
         "labels_not_given": (
-            "A store was last run with labels, and is gated without them.",
+            "A store was last run with labels, and is gated or exported without them.",
             "Gate its spec, or give `--labels`.",
         ),
         "reasoning_unlabelled": (

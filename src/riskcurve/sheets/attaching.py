@@ -24,6 +24,8 @@ LABEL_COLUMNS: dict[str, type[pl.DataType]] = {
     "chance": pl.Float64,
     "draw": pl.String,
 }
+#: Warnings that no longer hold once labels are added.
+_OUTDATED = ("model_labelled", "labels_not_given")
 
 
 def attach_labels(data: Data, sheets: Sequence[object], encoding: str = "utf-8") -> Data:
@@ -124,7 +126,7 @@ def _labelled(cell: Cell, found: list[pl.DataFrame], notices: list[Notice]) -> C
         nulls_equal=True,
         maintain_order="left",
     )
-    earlier = [notice for notice in cell.warnings if notice.code != "model_labelled"]
+    earlier = [notice for notice in cell.warnings if notice.code not in _OUTDATED]
     warnings = dict.fromkeys([*earlier, *notices, *_model_notices(cell, labels)])
     labelled = replace(cell, rows=rows, labels=labels, warnings=tuple(warnings))
     unjudged = labels.filter(pl.col("success").is_null(), "label")

@@ -1,6 +1,7 @@
 """`riskcurve export`: a store as one attempts table, which every analysis can read."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -12,6 +13,7 @@ from riskcurve.core.errors import InputError
 from riskcurve.core.files import replacing
 from riskcurve.core.result import Written
 from riskcurve.store.reading import StoredCell, read_cells
+from riskcurve.store.unlabelled import absent_labels
 
 _TEXT = (
     "request",
@@ -38,7 +40,10 @@ def export(store: Path, *, output: Path = Path("attempts.csv"), no_text: bool = 
     write = _WRITERS.get(output.suffix.lower())
     if write is None:
         raise InputError(f"{output}: name a .csv, .jsonl or .parquet file.")
-    cells = read_cells(store, extras=True)
+    absent = absent_labels([store])
+    cells = [
+        replace(cell, warnings=(*cell.warnings, *absent)) for cell in read_cells(store, extras=True)
+    ]
     if not cells:
         raise InputError(f"{store} holds no attempts yet.")
     try:

@@ -12,7 +12,7 @@ from riskcurve.analysis.release import summaries
 from riskcurve.analysis.release.baselines import baselines_for
 from riskcurve.analysis.release.candidate import candidates, picked
 from riskcurve.analysis.release.checks import gate_candidates
-from riskcurve.analysis.release.from_spec import gate_options, takes_current_spec, unlabelled_as_run
+from riskcurve.analysis.release.from_spec import gate_options, takes_current_spec
 from riskcurve.analysis.release.result import Gate
 from riskcurve.analysis.release.rule import (
     MAX_INCREASE,
@@ -31,6 +31,7 @@ from riskcurve.core.errors import InputError, option
 from riskcurve.core.options import ExcludedRule, OptionalRole, Scope, Unit
 from riskcurve.core.run_spec import RunSpec
 from riskcurve.inputs.api import FilePath, Source, read
+from riskcurve.store.unlabelled import absent_labels
 
 _MOST_DEPTH = 10**15
 
@@ -125,7 +126,10 @@ def gate(
         )
     _check_values(rule, recall)
     data = read(source, **reading)
-    cells = data.cells if "labels" in reading else unlabelled_as_run(data.cells, data.paths)
+    cells = data.cells
+    if "labels" not in reading and all(one.labels is None for one in cells):
+        absent = absent_labels(data.paths)
+        cells = tuple(replace(one, warnings=(*one.warnings, *absent)) for one in cells)
     chosen = candidates(picked(cells, cell), attacks)
     chosen, baselines = baselines_for(chosen, source, cells, baseline, attacks, reading)
     used = [one for candidate in (*chosen, *filter(None, baselines)) for one in candidate.cells]

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -11,14 +10,9 @@ from riskcurve.analysis.release import summaries
 from riskcurve.analysis.release.from_logs import with_logged_rule
 from riskcurve.analysis.release.staleness import check_current
 from riskcurve.core.arguments import paths_in, several, spec_in
-from riskcurve.core.data import Cell
 from riskcurve.core.errors import InputError
 from riskcurve.core.run_spec import GateSettings, RunSpec, load_spec, read_toml
 from riskcurve.core.specs import path_in
-from riskcurve.core.values import Notice
-from riskcurve.store.past_specs import past_specs
-from riskcurve.store.rows import reading
-from riskcurve.store.schema import is_store
 from riskcurve.tables.frames import is_frame
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -47,20 +41,6 @@ def with_sheets(own: Sequence[Path], more: Sequence[Any]) -> list[Any]:
     """A rule's label sheets, and then the caller's, each once."""
     named = {path.resolve() for path in paths_in(list(more))}
     return [*(path for path in own if path.resolve() not in named), *more]
-
-
-def unlabelled_as_run(cells: Sequence[Cell], paths: Sequence[Path]) -> tuple[Cell, ...]:
-    """The cells, with a warning if they have no labels and a store's last rule had some."""
-    if any(cell.labels is not None for cell in cells):
-        return tuple(cells)
-    notices = []
-    for store in (path for path in paths if path.is_file() and is_store(path)):
-        with reading(store) as connection:
-            rules = [spec.get("gate") or {} for spec in past_specs(connection)[-1:]]
-        if any(rule.get("labels") for rule in rules):
-            message = f"{store} was last run with labels, which are not given. Gate its spec."
-            notices.append(Notice("labels_not_given", message))
-    return tuple(replace(cell, warnings=(*cell.warnings, *notices)) for cell in cells)
 
 
 def withdraw_summaries(spec: RunSpec) -> None:
