@@ -243,9 +243,20 @@ def test_another_apis_library_retries_nothing_by_itself():
 
 
 def test_no_other_key_is_sent_in_place_of_the_named_one(monkeypatch):
+    """Where Inspect would prefer the other key, as 0.3.298 does, nothing may be sent."""
+    pytest.importorskip("anthropic")
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "another-made-up-key")
-    with pytest.raises(InputError, match="in place of MOCK_API_KEY"):
-        claude_reply()
+    own = {"model": "anthropic/claude-sonnet-4-5", "api_key_env": "MOCK_API_KEY"}
+    with MockServer(in_turn(claude_says("No."))) as server:
+        try:
+            attempt(table(server, base_url=f"{server.url}/app", **own))
+        except InputError as error:
+            assert "in place of MOCK_API_KEY" in str(error)
+            assert not server.requests
+            return
+    sent = " ".join(server.headers[0].values())
+    assert KEY in sent
+    assert "another-made-up-key" not in sent
 
 
 def test_reasoning_of_the_responses_api_is_apart_and_charged():
