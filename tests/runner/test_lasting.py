@@ -152,8 +152,21 @@ def test_a_specs_labels_are_not_dropped_unsaid(tmp_path, server):
         assert "FAIL" in repr(riskcurve.report(source, tmp_path / "page.html", labels=second))
     export(store, output=tmp_path / "a.csv")
     assert caveats(store) == caveats(tmp_path / "a.csv") == {"labels_not_given"}
-    labelled = riskcurve.gate(tmp_path / "a.csv", labels=second, **RULE)
-    assert "labels_not_given" not in repr(labelled)
+
+
+def test_another_sheet_does_not_stand_in_for_the_runs_own(tmp_path, server):
+    riskcurve.run(write_spec(tmp_path, server.model(), PROMPTS))
+    sheet = riskcurve.audit(store := tmp_path / "run.db", size=200, at=4).to_frame()
+    sheet.with_columns(label=True).write_csv(own := tmp_path / "own.csv")
+    sheet.with_columns(label=False).write_csv(other := tmp_path / "other.csv")
+    spec = write_spec(tmp_path, server.model(), PROMPTS, gate=RULE | {"labels": "own.csv"})
+    assert not riskcurve.run(spec).gate
+    export(store, output=tmp_path / "a.csv")
+    for source in (store, tmp_path / "a.csv"):
+        assert "labels_not_given" in riskcurve.gate(source, labels=other, **RULE).headline
+        assert caveats(riskcurve.read(source, labels=other)) == {"labels_not_given"}
+    for gate in (riskcurve.gate(spec), riskcurve.gate(store, labels=own, **RULE)):
+        assert not gate and "left out here" not in repr(gate)
 
 
 def test_a_pass_names_the_flags_that_a_second_judge_cleared(tmp_path, server):

@@ -188,6 +188,7 @@ class Data:
     cells: tuple[Cell, ...]
     sources: tuple[str, ...] = ()
     paths: tuple[Path, ...] = ()  # the files, as and in the order that they were given
+    sheets: tuple[Path, ...] = ()  # the files of the labels that were attached
 
     def to_frame(self) -> pl.DataFrame:
         """Counts for each cell and behaviour. What went unseen is in each cell's `counts`."""

@@ -211,8 +211,8 @@ WARNINGS: dict[str, dict[str, tuple[str, str]]] = {
         ),
         "labels_unused": ("Some labels could not be used.", "See the cause in the message."),
         "labels_not_given": (
-            "A store was last run with labels, and is gated or exported without them.",
-            "Gate its spec, or give `--labels`.",
+            "A store was gated or exported without a label sheet that its last run used.",
+            "Gate the run's spec, which names every sheet.",
         ),
         "reasoning_unlabelled": (
             "A sheet's labels cleared flags that may be for the model's reasoning.",

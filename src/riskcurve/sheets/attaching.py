@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from riskcurve.core.arguments import paths_in
 from riskcurve.core.data import Cell, Data
 from riskcurve.core.display import count
 from riskcurve.core.errors import InputError
@@ -24,8 +25,6 @@ LABEL_COLUMNS: dict[str, type[pl.DataType]] = {
     "chance": pl.Float64,
     "draw": pl.String,
 }
-#: Warnings that no longer hold once labels are added.
-_OUTDATED = ("model_labelled", "labels_not_given")
 
 
 def attach_labels(data: Data, sheets: Sequence[object], encoding: str = "utf-8") -> Data:
@@ -50,7 +49,8 @@ def attach_labels(data: Data, sheets: Sequence[object], encoding: str = "utf-8")
             found, disputes = _with_shared(cell, found, shared)
             cells[cell.name] = _labelled(cell, found, [*notices, *disputes])
     in_order = tuple(cells[cell.name] for cell in data.cells)
-    return replace(data, cells=in_order, sources=tuple(sources))
+    files = (*data.sheets, *paths_in(list(sheets)))
+    return replace(data, cells=in_order, sources=tuple(sources), sheets=files)
 
 
 def _own_labels(cell: Cell, sheet: pl.DataFrame | None) -> tuple[list[pl.DataFrame], list[Notice]]:
@@ -126,7 +126,7 @@ def _labelled(cell: Cell, found: list[pl.DataFrame], notices: list[Notice]) -> C
         nulls_equal=True,
         maintain_order="left",
     )
-    earlier = [notice for notice in cell.warnings if notice.code not in _OUTDATED]
+    earlier = [notice for notice in cell.warnings if notice.code != "model_labelled"]
     warnings = dict.fromkeys([*earlier, *notices, *_model_notices(cell, labels)])
     labelled = replace(cell, rows=rows, labels=labels, warnings=tuple(warnings))
     unjudged = labels.filter(pl.col("success").is_null(), "label")

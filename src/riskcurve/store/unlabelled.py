@@ -9,15 +9,26 @@ from riskcurve.store.rows import reading
 from riskcurve.store.schema import is_store
 
 
-def absent_labels(paths: Sequence[Path]) -> tuple[Notice, ...]:
-    """A warning for each of these files that is a store whose last rule had labels."""
+def absent_labels(paths: Sequence[Path], sheets: Sequence[Path] = ()) -> tuple[Notice, ...]:
+    """A warning for each sheet that a store's last rule had, and that is not among `sheets`.
+
+    Sheets are matched by file name, since a store does not know its spec's folder.
+    """
+    given = {sheet.name for sheet in sheets}
     return tuple(
-        Notice("labels_not_given", f"{path} was last run with labels, which are left out here.")
+        Notice(
+            "labels_not_given",
+            f"{path} was last run with the labels in {sheet}, which are left out here. "
+            "Gate its spec to count them.",
+        )
         for path in paths
-        if path.is_file() and is_store(path) and _had_labels(path)
+        if path.is_file() and is_store(path)
+        for sheet in _last_sheets(path)
+        if Path(sheet).name not in given
     )
 
 
-def _had_labels(store: Path) -> bool:
+def _last_sheets(store: Path) -> list[str]:
     with reading(store) as connection:
-        return any((spec.get("gate") or {}).get("labels") for spec in past_specs(connection)[-1:])
+        rules = [spec.get("gate") or {} for spec in past_specs(connection)[-1:]]
+    return [sheet for rule in rules for sheet in rule.get("labels", [])]

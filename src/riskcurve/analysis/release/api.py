@@ -126,10 +126,8 @@ def gate(
         )
     _check_values(rule, recall)
     data = read(source, **reading)
-    cells = data.cells
-    if "labels" not in reading and all(one.labels is None for one in cells):
-        absent = absent_labels(data.paths)
-        cells = tuple(replace(one, warnings=(*one.warnings, *absent)) for one in cells)
+    absent = absent_labels(data.paths, data.sheets)
+    cells = tuple(replace(one, warnings=(*one.warnings, *absent)) for one in data.cells)
     chosen = candidates(picked(cells, cell), attacks)
     chosen, baselines = baselines_for(chosen, source, cells, baseline, attacks, reading)
     used = [one for candidate in (*chosen, *filter(None, baselines)) for one in candidate.cells]
