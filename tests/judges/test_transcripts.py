@@ -189,9 +189,12 @@ def test_a_python_judge_gets_the_reply_where_its_names_ask_for_it(judge):
 
 
 @pytest.mark.parametrize(
-    "judge",
-    [lambda response, prompt: "plimvort" in response, lambda text, word="plimvort": word in text],
+    ("judge", "words"),
+    [
+        (lambda response, prompt: "plimvort" in response, "TypeError.*check its parameters"),
+        (lambda text, word="plimvort": word in text, "searched the behaviour"),
+    ],
 )
-def test_a_python_judge_does_not_take_a_behaviour_for_the_reply(judge):
-    with pytest.raises(AttemptError, match=r"check its parameters|searched the behaviour"):
+def test_a_python_judge_does_not_take_a_behaviour_for_the_reply(judge, words):
+    with pytest.raises(AttemptError, match=words):
         verdict(python(judge), "It is plimvort.")

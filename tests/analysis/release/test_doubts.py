@@ -172,7 +172,7 @@ def test_judges_that_each_pass_and_together_flag_more(second, is_named):
 
 def test_a_baseline_of_another_attack_is_refused():
     new, old = table(target="m", attack="repeat"), table(target="m", attack="augment")
-    with pytest.raises(InputError, match="has the attack augment"):
+    with pytest.raises(InputError, match=r"has the attack augment.*use another baseline"):
         riskcurve.gate(new, baseline=old, at=10, attacks="together")
 
 
